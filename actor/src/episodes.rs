@@ -1,0 +1,87 @@
+//! Plays one episode, with tokens from the engine or from a demonstration's script.
+
+use forage_core::codec::Token;
+use forage_core::episode::{Demonstration, Episode, EpisodeError, Need, Part, Prompt, Turn};
+use forage_core::example::Example;
+use forage_core::tags::Action;
+use forage_core::trajectory::{Draw, Trajectory};
+use forage_model::engine::{Policy, Request, Sampling};
+
+use crate::search::Searcher;
+use crate::{Actor, ActorError};
+
+/// The most tokens of the pretrained model's own answer that a demonstration uses.
+const OWN_ANSWER_TOKENS: usize = 32;
+
+impl Actor {
+    pub(crate) async fn play(
+        &self,
+        prompt: &Prompt,
+        policy: &Policy,
+        sampling: Sampling,
+        searcher: &Searcher<'_>,
+    ) -> Result<Trajectory, ActorError> {
+        let mut episode = Episode::new(&self.protocol, prompt)?;
+        loop {
+            match episode.need().clone() {
+                Need::Tokens(turn) => episode.supply_tokens(self.generate(episode.tokens(), turn, policy, &sampling).await?)?,
+                Need::Passages { query } => episode.supply_passages(&searcher.search(&query).await?)?,
+                Need::Nothing => return Ok(episode.finish()),
+            }
+        }
+    }
+
+    /// Answers with a retrieved passage, or else with the pretrained model's own first sentence.
+    pub(crate) async fn demonstrate(
+        &self,
+        prompt: &Prompt,
+        example: &Example,
+        policy: &Policy,
+        demonstration: Demonstration,
+    ) -> Result<Trajectory, ActorError> {
+        let query = demonstration.query(example).filter(|_| prompt.max_searches > 0);
+        let searcher = Searcher::new(self, example);
+        let mut action = match query {
+            Some(query) => Action::Search(query),
+            None => Action::Answer(self.own_answer(example, policy).await?),
+        };
+        let mut episode = Episode::new(&self.protocol, prompt)?;
+        loop {
+            match episode.need().clone() {
+                Need::Tokens(turn) => episode.supply_tokens(Demonstration::script(&self.protocol, &turn, &action)?)?,
+                Need::Passages { query } => {
+                    let passages = searcher.search(&query).await?;
+                    episode.supply_passages(&passages)?;
+                    action = Action::Answer(match demonstration.quote(&passages) {
+                        Some(quote) => quote,
+                        None => self.own_answer(example, policy).await?,
+                    });
+                }
+                Need::Nothing => return Ok(episode.finish()),
+            }
+        }
+    }
+
+    async fn own_answer(&self, example: &Example, policy: &Policy) -> Result<String, ActorError> {
+        let codec = self.protocol.codec();
+        let prompt = codec.encode_prompt(&example.question).map_err(EpisodeError::from)?;
+        let max_tokens = OWN_ANSWER_TOKENS.min(self.recipe.rollout.turn_tokens);
+        let sentence = Turn { part: Part::Answer, max_tokens, allowed: None, stop_texts: [".", "!", "\n"].map(String::from).into() };
+        let draws = self.generate(&prompt, sentence, policy, &Sampling::greedy()).await?;
+        let tokens: Vec<Token> = draws.iter().map(|draw| draw.token).filter(|&token| !codec.is_end(token)).collect();
+        let answer = codec.decode(&tokens).map_err(EpisodeError::from)?;
+        Ok(if answer.trim().is_empty() { example.question.clone() } else { answer })
+    }
+
+    async fn generate(&self, tokens: &[Token], turn: Turn, policy: &Policy, sampling: &Sampling) -> Result<Vec<Draw>, ActorError> {
+        let codec = self.protocol.codec().clone();
+        let request = Request {
+            tokens: tokens.to_vec(),
+            policy: policy.clone(),
+            sampling: Sampling { allowed: turn.allowed.clone(), ..sampling.clone() },
+            max_tokens: turn.max_tokens,
+            stop: Box::new(move |written| turn.ends_at(&*codec, written)),
+        };
+        Ok(self.engine.generate(request).await?.draws)
+    }
+}

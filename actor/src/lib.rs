@@ -1,0 +1,51 @@
+//! Leases tasks, plays their episodes on the engine, has them scored, and returns the groups.
+
+mod episodes;
+mod policies;
+mod scoring;
+mod search;
+mod tasks;
+mod worker;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use forage_core::episode::Protocol;
+use forage_core::recipe::Recipe;
+use forage_model::engine::Engine;
+use forage_service::client::{JudgeClient, RetrieverClient};
+use tonic::Status;
+
+pub use self::policies::Policies;
+pub use self::worker::run;
+
+pub struct Actor {
+    pub recipe: Arc<Recipe>,
+    pub protocol: Arc<Protocol>,
+    pub engine: Engine,
+    pub retriever: RetrieverClient,
+    /// Needed for the rubric reward only.
+    pub judge: Option<JudgeClient>,
+}
+
+impl Actor {
+    fn call_limit(&self) -> Duration {
+        Duration::from_secs(self.recipe.actor.call_seconds)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ActorError {
+    #[error(transparent)]
+    Model(#[from] forage_model::ModelError),
+    #[error(transparent)]
+    Episode(#[from] forage_core::episode::EpisodeError),
+    #[error("the retriever: {}", .0.message())]
+    Retriever(Status),
+    #[error("the judge graded no answer: {0}")]
+    Unscored(String),
+    #[error("the coordinator: {}", .0.message())]
+    Coordinator(Status),
+    #[error("a task crashed: {0}")]
+    Crashed(#[from] tokio::task::JoinError),
+}

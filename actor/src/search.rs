@@ -1,0 +1,49 @@
+//! One task's searches, which can reach only its own example's profile, or the corpus.
+
+use forage_core::example::{Example, Passage};
+use forage_proto::v1::search_request::Scope;
+use forage_proto::v1::{Corpus, PutProfileRequest, SearchRequest};
+use forage_service::client::retry;
+use forage_service::wire::{Wire, required};
+use tokio::sync::OnceCell;
+use tonic::{Code, Status};
+
+use crate::{Actor, ActorError};
+
+pub(crate) struct Searcher<'a> {
+    actor: &'a Actor,
+    profile: &'a [Passage],
+    scope: OnceCell<Scope>,
+}
+
+impl<'a> Searcher<'a> {
+    pub fn new(actor: &'a Actor, example: &'a Example) -> Self {
+        let corpus = actor.recipe.retrieval.corpus.as_ref().map(|_| Scope::Corpus(Corpus {}));
+        Self { actor, profile: &example.profile, scope: OnceCell::new_with(corpus) }
+    }
+
+    pub async fn search(&self, query: &str) -> Result<Vec<Passage>, ActorError> {
+        retry(self.actor.call_limit(), || self.try_search(query)).await.map_err(ActorError::Retriever)
+    }
+
+    async fn try_search(&self, query: &str) -> Result<Vec<Passage>, Status> {
+        let scope = self.scope.get_or_try_init(|| self.put_profile()).await?;
+        let top_k = self.actor.recipe.retrieval.top_k as u32;
+        let request = SearchRequest { query: query.to_owned(), top_k, scope: Some(scope.clone()) };
+        let mut retriever = self.actor.retriever.clone();
+        let found = match retriever.search(request.clone()).await {
+            // The retriever has evicted the profile, or has restarted.
+            Err(status) if status.code() == Code::NotFound => {
+                self.put_profile().await?;
+                retriever.search(request).await?
+            }
+            found => found?,
+        };
+        found.into_inner().hits.into_iter().map(|hit| required(hit.passage, "hit.passage")).collect()
+    }
+
+    async fn put_profile(&self) -> Result<Scope, Status> {
+        let request = PutProfileRequest { passages: self.profile.to_vec().to_wire() };
+        Ok(Scope::ProfileKey(self.actor.retriever.clone().put_profile(request).await?.into_inner().profile_key))
+    }
+}

@@ -1,0 +1,75 @@
+//! Turns a task into its group.
+
+use forage_core::advantage::Baseline;
+use forage_core::episode::{Demonstration, Prompt};
+use forage_core::recipe::Answerer;
+use forage_core::seed::Seed;
+use forage_core::task::{Purpose, Task};
+use forage_core::trajectory::{Group, NonPersonalized, Trajectory};
+use forage_model::engine::{Policy, Sampling};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::search::Searcher;
+use crate::{Actor, ActorError};
+
+impl Actor {
+    pub async fn perform(&self, task: &Task, policy: Policy, reference: Policy) -> Result<Group, ActorError> {
+        let (recipe, example) = (&self.recipe, &task.example);
+        let [policy, reference] = [policy, reference].map(|each| if recipe.deterministic { each.isolated() } else { each });
+        let searches = if task.purpose == Purpose::Evaluate { recipe.eval_searches() } else { recipe.rollout.max_searches };
+        let prompt = self.protocol.prompt(example, searches)?;
+        let mut group = Group {
+            example_id: example.id.clone(),
+            policy_version: task.policy.as_ref().map_or(0, |weights| weights.version),
+            history_cut: prompt.history_cut,
+            trajectories: Vec::new(),
+            non_personalized: task.non_personalized.clone(),
+        };
+        let seed = |purpose: &str| Seed::new(recipe.seed).with(purpose).at(task.epoch).with(&example.id);
+        let sampled = |temperature, seed| Sampling { temperature, top_p: recipe.rollout.top_p, allowed: None, seed };
+
+        let mut episodes = Vec::new();
+        let mut direct_prompt = None;
+        match task.purpose {
+            Purpose::Demonstrate => {
+                let demonstration = Demonstration::new(seed("demonstrate"));
+                group.trajectories.push(self.demonstrate(&prompt, example, &policy, demonstration).await?);
+                return Ok(group);
+            }
+            Purpose::Evaluate => episodes.push((&prompt, &policy, sampled(recipe.eval.temperature, seed("evaluate")))),
+            Purpose::Train => {
+                let samples = (0..recipe.rollout.group_size as u64).map(|sample| seed("train").at(sample));
+                episodes.extend(samples.map(|seed| (&prompt, &policy, sampled(recipe.rollout.temperature, seed))));
+                if recipe.train.baseline != Baseline::None && group.non_personalized.is_none() {
+                    let author = if recipe.train.non_personalized == Answerer::Policy { &policy } else { &reference };
+                    episodes.push((direct_prompt.insert(self.protocol.prompt(example, 0)?), author, Sampling::greedy()));
+                }
+            }
+        }
+
+        group.trajectories = self.play_all(task, episodes).await?;
+        let failure = self.score(example, &mut group.trajectories).await;
+        if let Some(direct) = group.trajectories.pop_if(|_| direct_prompt.is_some()) {
+            group.non_personalized = direct.reward().map(|reward| NonPersonalized { answer: direct.answer, reward });
+        }
+        match failure {
+            // Trajectories without an answer score 0 unjudged, so alone they would pass for a group that failed to answer.
+            Some(cause) if !group.trajectories.iter().any(|each| each.answer.is_some() && each.score.is_some()) => {
+                Err(ActorError::Unscored(cause.message().to_owned()))
+            }
+            Some(cause) => {
+                tracing::warn!("example {} has unscored answers: {}", example.id, cause.message());
+                Ok(group)
+            }
+            None => Ok(group),
+        }
+    }
+
+    /// Episodes run side by side, unless the run must be repeatable bit for bit.
+    async fn play_all(&self, task: &Task, episodes: Vec<(&Prompt, &Policy, Sampling)>) -> Result<Vec<Trajectory>, ActorError> {
+        let searcher = Searcher::new(self, &task.example);
+        let at_once = if self.recipe.deterministic { 1 } else { episodes.len() };
+        let plays: Vec<_> = episodes.into_iter().map(|(prompt, policy, sampling)| self.play(prompt, policy, sampling, &searcher)).collect();
+        stream::iter(plays).buffered(at_once).try_collect().await
+    }
+}

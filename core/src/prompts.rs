@@ -1,0 +1,119 @@
+//! Prompt templates. Users' text enters them as a value, so it is never read as template code.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use minijinja::{Environment, UndefinedBehavior, Value, context};
+
+use crate::example::{Aspect, Role, Utterance};
+use crate::recipe::{PromptFiles, Recipe};
+use crate::task::sha256;
+
+#[derive(Debug, thiserror::Error)]
+#[error("prompts.{name}: {cause}")]
+pub struct PromptError {
+    name: &'static str,
+    cause: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Template {
+    Search,
+    Direct,
+    Reminder,
+    LastTurn,
+    Judge,
+}
+
+impl Template {
+    const ALL: [Self; 5] = [Self::Search, Self::Direct, Self::Reminder, Self::LastTurn, Self::Judge];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Search => "search",
+            Self::Direct => "direct",
+            Self::Reminder => "reminder",
+            Self::LastTurn => "last_turn",
+            Self::Judge => "judge",
+        }
+    }
+
+    /// The user's replacement, if any, and the built-in text.
+    fn sources(self, files: &PromptFiles) -> (&Option<PathBuf>, &'static str) {
+        match self {
+            Self::Search => (&files.search, include_str!("../prompts/search.jinja")),
+            Self::Direct => (&files.direct, include_str!("../prompts/direct.jinja")),
+            Self::Reminder => (&files.reminder, include_str!("../prompts/reminder.jinja")),
+            Self::LastTurn => (&files.last_turn, include_str!("../prompts/last_turn.jinja")),
+            Self::Judge => (&files.judge, include_str!("../prompts/judge.jinja")),
+        }
+    }
+
+    fn error(self, cause: impl ToString) -> PromptError {
+        PromptError { name: self.name(), cause: cause.to_string() }
+    }
+}
+
+#[derive(Debug)]
+pub struct Prompts {
+    environment: Environment<'static>,
+    hashes: BTreeMap<&'static str, String>,
+}
+
+impl Prompts {
+    /// Compiles the recipe's templates, using `read` for those that it replaces, and tries each once.
+    pub fn new(recipe: &Recipe, read: impl Fn(&PathBuf) -> Result<String, String>) -> Result<Self, PromptError> {
+        let mut prompts = Self { environment: Environment::new(), hashes: BTreeMap::new() };
+        let environment = &mut prompts.environment;
+        environment.set_undefined_behavior(UndefinedBehavior::Strict);
+        environment.add_global("tags", Value::from_serialize(&recipe.tags));
+        environment.add_global("guided", recipe.rollout.guided);
+        environment.add_global("thinks", !recipe.rollout.guided || recipe.rollout.thought_tokens > 0);
+        environment.add_global("personal", recipe.retrieval.corpus.is_none());
+        for template in Template::ALL {
+            let source = match template.sources(&recipe.prompts) {
+                (Some(path), _) => read(path).map_err(|cause| template.error(cause))?,
+                (None, built_in) => built_in.to_owned(),
+            };
+            prompts.hashes.insert(template.name(), sha256(source.as_bytes()));
+            environment.add_template_owned(template.name(), source).map_err(|cause| template.error(cause))?;
+        }
+        let history = [Utterance { role: Role::User, text: "?".into() }];
+        for max_searches in [0, 1] {
+            prompts.question("?", &history, max_searches)?;
+        }
+        prompts.notice(Template::Reminder)?;
+        prompts.notice(Template::LastTurn)?;
+        prompts.judge("?", Some("?"), "?", &Aspect::default())?;
+        Ok(prompts)
+    }
+
+    pub fn hashes(&self) -> &BTreeMap<&'static str, String> {
+        &self.hashes
+    }
+
+    /// The policy's prompt: `search`, or `direct` when no search is allowed.
+    pub fn question(&self, question: &str, history: &[Utterance], max_searches: usize) -> Result<String, PromptError> {
+        let template = if max_searches == 0 { Template::Direct } else { Template::Search };
+        self.render(template, context! { question, history, max_searches })
+    }
+
+    pub fn notice(&self, template: Template) -> Result<String, PromptError> {
+        self.render(template, context! {})
+    }
+
+    pub fn judge(
+        &self,
+        question: &str,
+        narrative: Option<&str>,
+        response: &str,
+        aspect: &Aspect,
+    ) -> Result<String, PromptError> {
+        self.render(Template::Judge, context! { question, narrative, response, aspect })
+    }
+
+    fn render(&self, template: Template, values: Value) -> Result<String, PromptError> {
+        let compiled = self.environment.get_template(template.name());
+        compiled.and_then(|compiled| compiled.render(values)).map_err(|cause| template.error(cause))
+    }
+}

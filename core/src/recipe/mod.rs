@@ -1,0 +1,214 @@
+//! A recipe: everything that defines a training job. docs/recipes.md explains each key.
+
+mod rules;
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::advantage::Baseline;
+use crate::f1::F1;
+use crate::reward::{Reward, RewardKind};
+use crate::tags::Tags;
+
+/// Declares a table of the recipe, with each key's default beside it.
+macro_rules! table {
+    ($name:ident { $($(#[$doc:meta])* $key:ident: $type:ty = $default:expr,)* }) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$doc])* pub $key: $type,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($key: $default,)* }
+            }
+        }
+    };
+}
+
+macro_rules! choice {
+    ($name:ident { $($(#[$doc:meta])* $variant:ident,)* }) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum $name {
+            $($(#[$doc])* $variant,)*
+        }
+    };
+}
+
+table!(Recipe {
+    seed: u64 = 1,
+    deterministic: bool = false,
+    model: Model = Model::default(),
+    lora: Lora = Lora::default(),
+    data: Data = Data::default(),
+    prompts: PromptFiles = PromptFiles::default(),
+    tags: Tags = Tags::default(),
+    rollout: Rollout = Rollout::default(),
+    retrieval: Retrieval = Retrieval::default(),
+    judge: Judge = Judge::default(),
+    rewards: Vec<Reward> = Vec::new(),
+    f1: F1 = F1::default(),
+    warm_start: WarmStart = WarmStart::default(),
+    train: Train = Train::default(),
+    eval: Eval = Eval::default(),
+    actor: Actor = Actor::default(),
+    learner: Learner = Learner::default(),
+});
+
+table!(Model {
+    /// A hub id or a folder.
+    name: String = String::new(),
+    revision: String = "main".into(),
+    device: String = "cpu".into(),
+    dtype: Dtype = Dtype::F32,
+    cpu_kernel: bool = true,
+    /// 0 uses every core.
+    threads: usize = 0,
+});
+
+choice!(Dtype { F32, Bf16, });
+
+table!(Lora { rank: usize = 16, alpha: f64 = 32.0, });
+
+table!(Data { train: Option<PathBuf> = None, eval: Option<PathBuf> = None, });
+
+table!(PromptFiles {
+    search: Option<PathBuf> = None,
+    direct: Option<PathBuf> = None,
+    reminder: Option<PathBuf> = None,
+    last_turn: Option<PathBuf> = None,
+    judge: Option<PathBuf> = None,
+});
+
+table!(Rollout {
+    group_size: usize = 5,
+    temperature: f64 = 1.0,
+    top_p: f64 = 1.0,
+    guided: bool = false,
+    max_searches: usize = 4,
+    prompt_tokens: usize = 2048,
+    /// The limit on a free turn, or on a guided answer.
+    turn_tokens: usize = 500,
+    observation_tokens: usize = 500,
+    /// Guided only. 0 leaves thoughts out.
+    thought_tokens: usize = 0,
+    /// Guided only.
+    query_tokens: usize = 32,
+});
+
+table!(Retrieval {
+    /// Without a corpus, each search runs over the asker's own profile.
+    corpus: Option<PathBuf> = None,
+    method: SearchMethod = SearchMethod::Bm25,
+    top_k: usize = 3,
+    encoder: String = "intfloat/e5-small-v2".into(),
+    query_prefix: String = "query: ".into(),
+    passage_prefix: String = "passage: ".into(),
+    max_tokens: usize = 256,
+    /// How many profile entries stay indexed in memory.
+    cached_passages: usize = 500_000,
+    device: String = "cpu".into(),
+});
+
+choice!(SearchMethod { Bm25, Dense, });
+
+table!(Judge {
+    backend: JudgeBackend = JudgeBackend::Similarity,
+    /// A language model for the `model` back end, an encoder for `similarity`.
+    model: String = "sentence-transformers/all-MiniLM-L6-v2".into(),
+    verdict: Verdict = Verdict::Likeliest,
+    device: String = "cpu".into(),
+    dtype: Dtype = Dtype::F32,
+    kv_cache_mb: usize = 1024,
+    /// The cosine similarities that earn a verdict of 0 and of 2.
+    similarity_floor: f64 = 0.2,
+    similarity_ceiling: f64 = 0.8,
+});
+
+choice!(JudgeBackend { Model, Similarity, });
+
+choice!(Verdict {
+    /// 0, 1 or 2.
+    Likeliest,
+    /// Anything from 0 to 2.
+    Expectation,
+});
+
+table!(WarmStart { steps: u32 = 0, batch_size: usize = 8, learning_rate: f64 = 1e-3, });
+
+table!(Train {
+    steps: u32 = 200,
+    groups_per_step: usize = 512,
+    max_lag: u32 = 0,
+    baseline: Baseline = Baseline::None,
+    contrast_weight: f64 = 1.0,
+    non_personalized: Answerer = Answerer::Reference,
+    learning_rate: f64 = 1e-6,
+    weight_decay: f64 = 0.01,
+    max_grad_norm: f64 = 1.0,
+    clip: f64 = 0.2,
+    dual_clip: f64 = 3.0,
+    kl: f64 = 0.001,
+    epochs: usize = 1,
+    mini_batches: usize = 1,
+});
+
+choice!(Answerer { Reference, Policy, });
+
+table!(Eval {
+    /// Unset takes every row, and 0 turns evaluation off.
+    limit: Option<usize> = None,
+    /// 0 evaluates only before and after training.
+    every: u32 = 0,
+    temperature: f64 = 0.0,
+    max_searches: Option<usize> = None,
+    /// Also evaluates each question with someone else's profile, as a control.
+    swap_profiles: bool = false,
+});
+
+table!(Actor {
+    kv_cache_mb: usize = 1024,
+    batch_tokens: usize = 512,
+    concurrent_tasks: usize = 48,
+    call_seconds: u64 = 600,
+    lease_seconds: u64 = 3600,
+});
+
+table!(Learner {
+    micro_batch_tokens: usize = 2048,
+    activations_mb: usize = 1024,
+    head_chunk_tokens: usize = 128,
+    checkpoint_every: u32 = 1,
+});
+
+impl Recipe {
+    pub fn uses(&self, kind: RewardKind) -> bool {
+        self.rewards.iter().any(|reward| reward.kind == kind)
+    }
+
+    pub fn evaluates(&self) -> bool {
+        self.data.eval.is_some() && self.eval.limit != Some(0)
+    }
+
+    pub fn eval_searches(&self) -> usize {
+        self.eval.max_searches.unwrap_or(self.rollout.max_searches)
+    }
+
+    /// The version of the finished policy: one update per step, the warm start's included.
+    pub fn final_version(&self) -> u32 {
+        self.warm_start.steps + self.train.steps
+    }
+
+    /// The RL step that made `version`: 0 at the end of the warm start, and `None` before it.
+    pub fn step_of(&self, version: u32) -> Option<u32> {
+        version.checked_sub(self.warm_start.steps)
+    }
+
+    /// Whether the update that makes `version` belongs to the warm start.
+    pub fn is_warm_start(&self, version: u32) -> bool {
+        version <= self.warm_start.steps
+    }
+}

@@ -1,0 +1,76 @@
+//! Units of work and their results, as they pass between the coordinator and its workers.
+
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::example::Example;
+use crate::trajectory::NonPersonalized;
+
+/// Stored bytes, named by their content.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Artifact {
+    pub sha256: String,
+    pub bytes: u64,
+}
+
+impl Artifact {
+    pub fn of(content: &[u8]) -> Self {
+        Self { sha256: sha256(content), bytes: content.len() as u64 }
+    }
+}
+
+pub fn sha256(content: &[u8]) -> String {
+    hex::encode(Sha256::digest(content))
+}
+
+/// The policy after `version` updates, the warm start's included. Version 0 is the pretrained model.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Weights {
+    pub version: u32,
+    pub artifact: Artifact,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Purpose {
+    Demonstrate,
+    Train,
+    Evaluate,
+}
+
+/// One example, leased to an actor, which returns one group.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Task {
+    pub purpose: Purpose,
+    pub example: Example,
+    pub epoch: u64,
+    /// `None` stands for the pretrained model, here and in `reference`.
+    pub policy: Option<Weights>,
+    pub reference: Option<Weights>,
+    /// The reference model's answer, if an earlier task already made it.
+    pub non_personalized: Option<NonPersonalized>,
+}
+
+/// What the learner saw during one update. Means are over trained tokens.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct UpdateStats {
+    pub loss: f64,
+    pub kl: f64,
+    pub clipped_share: f64,
+    pub grad_norm: f64,
+    /// The largest difference between the sampler's and the learner's log-probability of an on-policy token.
+    pub logprob_gap_max: f64,
+    pub trained_tokens: u64,
+    /// Tokens in one forward pass, after sharing prefixes.
+    pub computed_tokens: u64,
+    /// Optimizer steps left out because the gradient was not finite.
+    pub skipped_steps: u32,
+    pub learner_seconds: f64,
+}
+
+impl UpdateStats {
+    pub fn is_finite(&self) -> bool {
+        let values = [self.loss, self.kl, self.clipped_share, self.grad_norm, self.logprob_gap_max, self.learner_seconds];
+        values.into_iter().all(f64::is_finite)
+    }
+}

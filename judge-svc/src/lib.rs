@@ -1,0 +1,70 @@
+//! Grades responses against a rubric: 0, 1 or 2 for each aspect that is not, partly or well covered.
+
+mod model;
+mod similarity;
+
+use forage_core::example::Aspect;
+use forage_proto::v1::judge_service_server::{JudgeService, JudgeServiceServer};
+use forage_proto::v1::{Grade, GradeRequest, GradeResponse};
+use forage_service::LARGEST_MESSAGE;
+use forage_service::wire::Wire;
+use tonic::{Request, Response, Status};
+
+pub use self::model::ModelJudge;
+pub use self::similarity::SimilarityJudge;
+
+#[derive(Debug, thiserror::Error)]
+pub enum JudgeError {
+    #[error(transparent)]
+    Model(#[from] forage_model::ModelError),
+    #[error(transparent)]
+    Codec(#[from] forage_core::codec::CodecError),
+    #[error(transparent)]
+    Prompt(#[from] forage_core::prompts::PromptError),
+    #[error("the judge's tokenizer has no token of its own for each of 0, 1 and 2")]
+    NoScoreTokens,
+    #[error("a grading task failed: {0}")]
+    Task(#[from] tokio::task::JoinError),
+}
+
+/// A question, what a good answer to it covers, and the responses to grade. The judge never sees the profile.
+struct Case {
+    question: String,
+    narrative: Option<String>,
+    rubric: Vec<Aspect>,
+    responses: Vec<String>,
+}
+
+/// For each response, its verdicts or why it has none.
+type Grades = Vec<Result<Vec<f64>, JudgeError>>;
+
+pub enum Judge {
+    Model(ModelJudge),
+    Similarity(SimilarityJudge),
+}
+
+impl Judge {
+    pub fn into_server(self) -> JudgeServiceServer<Self> {
+        JudgeServiceServer::new(self).max_decoding_message_size(LARGEST_MESSAGE)
+    }
+}
+
+#[tonic::async_trait]
+impl JudgeService for Judge {
+    async fn grade(&self, request: Request<GradeRequest>) -> Result<Response<GradeResponse>, Status> {
+        let GradeRequest { question, narrative, rubric, responses } = request.into_inner();
+        if rubric.is_empty() {
+            return Err(Status::invalid_argument("the rubric is empty"));
+        }
+        let case = Case { question, narrative, rubric: Wire::from_wire(rubric)?, responses };
+        let grades = match self {
+            Self::Model(judge) => judge.grade(case).await,
+            Self::Similarity(judge) => judge.grade(case).await,
+        };
+        let grades = grades.map_err(|error| Status::internal(error.to_string()))?.into_iter().map(|grade| match grade {
+            Ok(verdicts) => Grade { verdicts, failure: None },
+            Err(error) => Grade { verdicts: Vec::new(), failure: Some(error.to_string()) },
+        });
+        Ok(Response::new(GradeResponse { grades: grades.collect() }))
+    }
+}

@@ -1,0 +1,60 @@
+//! Losses per trained token. Every tensor here has the shape `[tokens]`.
+
+use forage_core::recipe::Train;
+use tch::Tensor;
+
+/// Keeps `exp` and its gradient finite.
+const LARGEST_LOG_RATIO: f64 = 20.0;
+/// The cap on a stale token's importance weight.
+const LARGEST_WEIGHT: f64 = 2.0;
+
+/// What the loss knows of each token, besides its log-probability under the weights being trained.
+pub struct Evidence {
+    pub advantage: Tensor,
+    /// Under the weights that the update started from.
+    pub old_logprob: Tensor,
+    pub sampler_logprob: Tensor,
+    /// 1 if the sampler had those same weights, and 0 if it had older ones.
+    pub on_policy: Tensor,
+    /// `None` when the KL term is off.
+    pub reference_logprob: Option<Tensor>,
+}
+
+pub struct TokenLoss {
+    pub loss: Tensor,
+    pub kl: Tensor,
+    pub clipped: Tensor,
+    /// Between sampler and learner, and 0 for stale tokens.
+    pub gap: Tensor,
+}
+
+/// The clipped surrogate with a dual clip, weighted for staleness, plus the k3 estimate of the KL to the reference.
+pub fn clipped_surrogate(logprob: &Tensor, evidence: &Evidence, train: &Train) -> TokenLoss {
+    let Evidence { advantage, old_logprob, sampler_logprob, on_policy, reference_logprob } = evidence;
+    let ratio = log_ratio(logprob, old_logprob).exp();
+    let capped = ratio.clamp_max(1.0 + train.clip).where_self(&advantage.ge(0), &ratio.clamp(1.0 - train.clip, train.dual_clip));
+    let drift = log_ratio(old_logprob, sampler_logprob);
+    let weight = (&drift * (1.0_f64 - on_policy)).exp().clamp_max(LARGEST_WEIGHT);
+    let kl = reference_logprob.as_ref().map_or_else(
+        || logprob.zeros_like(),
+        |reference| {
+            let log_ratio = log_ratio(reference, logprob);
+            log_ratio.expm1() - log_ratio
+        },
+    );
+    TokenLoss {
+        loss: &kl * train.kl - weight * &capped * advantage,
+        kl,
+        clipped: capped.ne_tensor(&ratio),
+        gap: drift.abs() * on_policy,
+    }
+}
+
+/// Supervised learning, for the warm start.
+pub fn imitation(logprob: &Tensor) -> TokenLoss {
+    TokenLoss { loss: -logprob, kl: logprob.zeros_like(), clipped: logprob.zeros_like(), gap: logprob.zeros_like() }
+}
+
+fn log_ratio(numerator: &Tensor, denominator: &Tensor) -> Tensor {
+    (numerator - denominator).clamp(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)
+}

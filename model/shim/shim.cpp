@@ -1,0 +1,87 @@
+// The parts of libtorch that tch does not reach. src/shim.rs is the only caller.
+
+#include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
+#include <ATen/ops/_flash_attention_forward.h>
+#include <ATen/record_function.h>
+#include <dlfcn.h>
+
+#include <climits>
+#include <cstdlib>
+#include <string>
+
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
+
+namespace {
+
+thread_local std::string last_error;
+thread_local int64_t call_depth = 0;
+thread_local int64_t call_count = 0;
+
+std::unique_ptr<at::ObserverContext> enter_call(const at::RecordFunction&) {
+  if (call_depth++ == 0) ++call_count;
+  return nullptr;
+}
+
+void leave_call(const at::RecordFunction&, at::ObserverContext*) { --call_depth; }
+
+}  // namespace
+
+extern "C" {
+
+const char* forage_last_error() { return last_error.c_str(); }
+
+void forage_on_each_thread(void (*work)(const void*), const void* context) {
+  at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t, int64_t) { work(context); });
+}
+
+at::Tensor* forage_flash_attention(const at::Tensor* query, const at::Tensor* key, const at::Tensor* value,
+                                   const at::Tensor* query_offsets, const at::Tensor* key_offsets,
+                                   int64_t most_queries, int64_t most_keys) {
+  try {
+    auto outputs = at::_flash_attention_forward(*query, *key, *value, *query_offsets, *key_offsets, most_queries,
+                                                most_keys, /*dropout_p=*/0.0, /*is_causal=*/true,
+                                                /*return_debug_mask=*/false);
+    return new at::Tensor(std::get<0>(outputs));
+  } catch (const std::exception& error) {
+    last_error = error.what();
+    return nullptr;
+  }
+}
+
+bool forage_load_cuda() {
+  if (dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_GLOBAL)) return true;
+  last_error = dlerror();
+  return false;
+}
+
+void* forage_enter_scope(const char* name) {
+  auto* scope = new at::RecordFunction(at::RecordScope::USER_SCOPE);
+  if (scope->isActive()) scope->before(name);
+  return scope;
+}
+
+void forage_leave_scope(void* scope) { delete static_cast<at::RecordFunction*>(scope); }
+
+uint64_t forage_start_counting() {
+  call_count = 0;
+  return at::addThreadLocalCallback(at::RecordFunctionCallback(enter_call, leave_call));
+}
+
+int64_t forage_stop_counting(uint64_t handle) {
+  at::removeCallback(handle);
+  return call_count;
+}
+
+void forage_keep_freed_memory() {
+#ifdef __GLIBC__
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  mallopt(M_TRIM_THRESHOLD, INT_MAX);
+#endif
+}
+
+void forage_exit(int status) { std::_Exit(status); }
+}

@@ -1,0 +1,106 @@
+//! LoRA on every linear layer of the decoder, named as PEFT names it.
+
+use forage_core::recipe::Lora;
+use forage_core::seed::Seed;
+use rand::Rng;
+use serde_json::json;
+use tch::{Kind, Tensor};
+
+use super::config::Projection;
+use super::DecoderConfig;
+use crate::Result;
+use crate::placement::Placement;
+use crate::tensors::{NamedTensors, expect};
+
+/// The trainable weights, always in f32.
+pub struct Adapter {
+    tensors: NamedTensors,
+    scale: f64,
+    config: DecoderConfig,
+    placement: Placement,
+}
+
+/// One layer's adapter in the form that the forward pass uses: a [`LowRank`] per group of projections.
+pub struct LayerLora(pub(super) [LowRank; 4]);
+
+/// Adds `input · down · up` to a projection.
+pub(super) struct LowRank {
+    pub down: Tensor,
+    pub up: Tensor,
+}
+
+fn names(layer: usize, projection: &Projection) -> [String; 2] {
+    ["A", "B"].map(|half| format!("base_model.model.model.layers.{layer}.{}.lora_{half}.weight", projection.name))
+}
+
+impl Adapter {
+    /// An adapter that changes nothing yet: A is uniform in ±1/√inputs, and B is zero.
+    pub fn new(config: &DecoderConfig, placement: Placement, lora: &Lora, seed: Seed) -> Result<Self> {
+        Self::build(config, placement, lora, |name, shape @ [rows, columns]| {
+            if name.contains("lora_B") {
+                return Ok(Tensor::zeros(shape, tch::kind::FLOAT_CPU));
+            }
+            let (mut rng, bound) = (seed.with(name).rng(), (columns as f32).sqrt().recip());
+            let values: Vec<f32> = (0..rows * columns).map(|_| rng.random_range(-bound..bound)).collect();
+            Ok(Tensor::from_slice(&values).view(shape))
+        })
+    }
+
+    pub fn from_tensors(config: &DecoderConfig, placement: Placement, lora: &Lora, stored: &NamedTensors) -> Result<Self> {
+        Self::build(config, placement, lora, |name, shape| Ok(expect(stored, name, &shape)?.detach().copy()))
+    }
+
+    fn build(config: &DecoderConfig, placement: Placement, lora: &Lora, make: impl Fn(&str, [i64; 2]) -> Result<Tensor>) -> Result<Self> {
+        let rank = lora.rank as i64;
+        let mut tensors = NamedTensors::new();
+        for layer in 0..config.layers {
+            for projection in config.projections().iter().flatten() {
+                let shapes = [[rank, projection.inputs], [projection.outputs, rank]];
+                for (name, shape) in names(layer, projection).into_iter().zip(shapes) {
+                    let tensor = make(&name, shape)?.to_kind(Kind::Float).to_device(placement.device);
+                    tensors.insert(name, tensor.set_requires_grad(true));
+                }
+            }
+        }
+        Ok(Self { tensors, scale: lora.alpha / rank as f64, config: config.clone(), placement })
+    }
+
+    pub fn tensors(&self) -> &NamedTensors {
+        &self.tensors
+    }
+
+    /// Fuses one layer's adapter. Gradients flow back to [`Self::tensors`].
+    pub fn layer(&self, layer: usize) -> LayerLora {
+        LayerLora(self.config.projections().map(|group| {
+            let half = |half: usize| -> Vec<&Tensor> {
+                group.iter().map(|projection| &self.tensors[&names(layer, projection)[half]]).collect()
+            };
+            let down = Tensor::cat(&half(0), 0) * self.scale;
+            let up = Tensor::block_diag(&half(1));
+            LowRank { down: self.placement.put(&down.tr()), up: self.placement.put(&up.tr()) }
+        }))
+    }
+
+    /// A copy of every layer, for passes that need no gradient.
+    pub fn frozen(&self) -> Vec<LayerLora> {
+        tch::no_grad(|| (0..self.config.layers).map(|layer| self.layer(layer)).collect())
+    }
+}
+
+/// The adapter_config.json that PEFT needs beside an adapter's tensors.
+pub fn peft_config(config: &DecoderConfig, lora: &Lora, base: &str, revision: Option<&str>) -> serde_json::Value {
+    let projections = config.projections();
+    let modules: Vec<&str> = projections.iter().flatten().filter_map(|each| each.name.rsplit('.').next()).collect();
+    json!({
+        "peft_type": "LORA",
+        "task_type": "CAUSAL_LM",
+        "base_model_name_or_path": base,
+        "revision": revision,
+        "r": lora.rank,
+        "lora_alpha": lora.alpha,
+        "lora_dropout": 0.0,
+        "bias": "none",
+        "target_modules": modules,
+        "inference_mode": true,
+    })
+}

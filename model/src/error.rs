@@ -1,0 +1,30 @@
+use std::path::{Path, PathBuf};
+
+pub type Result<T> = std::result::Result<T, ModelError>;
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum ModelError {
+    #[error("{}: {cause}", path.display())]
+    File { path: PathBuf, cause: String },
+    #[error("model {name:?}: {cause}")]
+    Hub { name: String, cause: String },
+    #[error("device {name:?}: {cause}")]
+    Device { name: String, cause: String },
+    /// The caller asked for something that this model cannot do.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the model failed: {0}")]
+    Failed(String),
+}
+
+impl ModelError {
+    pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
+        Self::File { path: path.to_owned(), cause: cause.to_string() }
+    }
+}
+
+impl From<tch::TchError> for ModelError {
+    fn from(error: tch::TchError) -> Self {
+        Self::Failed(error.to_string())
+    }
+}

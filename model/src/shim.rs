@@ -1,0 +1,108 @@
+//! Safe wrappers over shim/shim.cpp.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tch::Tensor;
+use torch_sys::C_tensor;
+
+unsafe extern "C" {
+    safe fn forage_last_error() -> *const c_char;
+    fn forage_on_each_thread(work: extern "C" fn(*const c_void), context: *const c_void);
+    fn forage_flash_attention(
+        query: *const C_tensor,
+        key: *const C_tensor,
+        value: *const C_tensor,
+        query_offsets: *const C_tensor,
+        key_offsets: *const C_tensor,
+        most_queries: i64,
+        most_keys: i64,
+    ) -> *mut C_tensor;
+    safe fn forage_load_cuda() -> bool;
+    fn forage_enter_scope(name: *const c_char) -> *mut c_void;
+    fn forage_leave_scope(scope: *mut c_void);
+    safe fn forage_start_counting() -> u64;
+    safe fn forage_stop_counting(handle: u64) -> i64;
+    safe fn forage_keep_freed_memory();
+    safe fn forage_exit(status: c_int) -> !;
+}
+
+fn last_error() -> String {
+    // SAFETY: the shim returns this thread's own string, which is copied before the next call can change it.
+    unsafe { CStr::from_ptr(forage_last_error()) }.to_string_lossy().into_owned()
+}
+
+/// Runs `task(0..count)` on libtorch's own threads, so that no second pool competes for the cores.
+pub(crate) fn parallel_for(count: usize, task: impl Fn(usize) + Sync) {
+    type Work<'a> = &'a (dyn Fn() + Sync);
+    extern "C" fn run(context: *const c_void) {
+        // SAFETY: `context` is the `Work` below, which outlives the parallel region.
+        unsafe { (*context.cast::<Work>())() }
+    }
+    let next = AtomicUsize::new(0);
+    let work: Work = &|| {
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&index| index < count).for_each(&task)
+    };
+    // SAFETY: `work` is `Sync`, and the call returns only when every thread is done with it.
+    unsafe { forage_on_each_thread(run, (&raw const work).cast()) }
+}
+
+/// Where each sequence starts among packed tokens, as 32-bit integers, and the longest sequence's length.
+pub(crate) struct Offsets {
+    pub starts: Tensor,
+    pub longest: i64,
+}
+
+/// ATen's variable-length flash attention: CUDA only, differentiable, and causal from the bottom right.
+pub(crate) fn flash_attention([query, key, value]: [&Tensor; 3], queries: &Offsets, keys: &Offsets) -> Tensor {
+    // SAFETY: the tensors are borrowed for the whole call, and the shim catches exceptions.
+    let output = unsafe {
+        let (query_starts, key_starts) = (queries.starts.as_ptr(), keys.starts.as_ptr());
+        let (query, key, value) = (query.as_ptr(), key.as_ptr(), value.as_ptr());
+        forage_flash_attention(query, key, value, query_starts, key_starts, queries.longest, keys.longest)
+    };
+    // Like tch's own methods, this panics on failure, and the model's thread turns that into an error.
+    assert!(!output.is_null(), "flash attention failed: {}", last_error());
+    // SAFETY: the shim made this tensor with `new`, as tch does, and gave it away.
+    unsafe { Tensor::from_ptr(output) }
+}
+
+/// Loads libtorch's CUDA half, which the binary does not link, so that one build serves every machine.
+pub(crate) fn load_cuda() -> Result<(), String> {
+    if forage_load_cuda() { Ok(()) } else { Err(last_error()) }
+}
+
+/// Presents everything until it is dropped as one named call, to profilers and to [`count_calls`].
+pub(crate) struct Scope(*mut c_void);
+
+impl Scope {
+    pub fn enter(name: &'static CStr) -> Self {
+        // SAFETY: `name` is a C string that lives forever.
+        Self(unsafe { forage_enter_scope(name.as_ptr()) })
+    }
+}
+
+impl Drop for Scope {
+    fn drop(&mut self) {
+        // SAFETY: the pointer came from `forage_enter_scope` on this thread, and is freed once.
+        unsafe { forage_leave_scope(self.0) }
+    }
+}
+
+/// Counts the libtorch operators that `work` calls on this thread, as libtorch's dispatcher sees them.
+pub fn count_calls(work: impl FnOnce()) -> i64 {
+    let handle = forage_start_counting();
+    work();
+    forage_stop_counting(handle)
+}
+
+/// Makes the allocator reuse freed tensors' memory across threads. Otherwise each large tensor is new pages to fault in.
+pub fn keep_freed_memory() {
+    forage_keep_freed_memory();
+}
+
+/// Exits without running libtorch's static destructors, which are unsafe while another thread still computes.
+pub fn exit(status: u8) -> ! {
+    forage_exit(status.into())
+}

@@ -1,0 +1,52 @@
+//! A model belongs to one OS thread: grad mode is thread-local, and a tensor is not `Sync`.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Mutex, PoisonError};
+
+use crate::{ModelError, Result};
+
+/// Starts a thread whose tensor operations use `cores` cores, or all of them for 0.
+pub fn spawn(name: &str, cores: usize, work: impl FnOnce() + Send + 'static) -> Result<()> {
+    let run = move || {
+        use_cores(cores);
+        work();
+    };
+    let started = std::thread::Builder::new().name(name.to_owned()).spawn(run);
+    started.map(drop).map_err(|error| ModelError::Failed(error.to_string()))
+}
+
+/// Runs `work` to its end on a new thread.
+pub async fn run<T, E>(
+    name: &str,
+    cores: usize,
+    work: impl FnOnce() -> std::result::Result<T, E> + Send + 'static,
+) -> std::result::Result<T, E>
+where
+    T: Send + 'static,
+    E: From<ModelError> + Send + 'static,
+{
+    let (reply, outcome) = tokio::sync::oneshot::channel();
+    spawn(name, cores, move || drop(reply.send(guarded(|| Ok(work())))))?;
+    outcome.await.map_err(stopped)??
+}
+
+fn use_cores(cores: usize) {
+    static SETTING: Mutex<()> = Mutex::new(());
+    let _alone = SETTING.lock().unwrap_or_else(PoisonError::into_inner);
+    let all = std::thread::available_parallelism().map_or(1, usize::from);
+    // The first call makes libtorch copy its process-wide setting to this thread. Ours must come after that.
+    tch::get_num_threads();
+    tch::set_num_threads(if cores == 0 { all } else { cores } as i32);
+}
+
+/// Turns a panic in tch, which is how it reports running out of memory, into an error.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(ModelError::Failed(message.and_then(|text| text.lines().next()).unwrap_or("a panic").to_owned()))
+    })
+}
+
+pub(crate) fn stopped<Cause>(_: Cause) -> ModelError {
+    ModelError::Failed("its thread has stopped".into())
+}
