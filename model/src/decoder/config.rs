@@ -2,6 +2,7 @@
 
 use serde::Deserialize;
 use serde_json::Value;
+use tch::Kind;
 
 use crate::Result;
 use crate::hub::{CONFIG, ModelFolder};
@@ -95,6 +96,11 @@ impl DecoderConfig {
             vec![of("mlp.gate_proj", hidden, intermediate), of("mlp.up_proj", hidden, intermediate)],
             vec![of("mlp.down_proj", intermediate, hidden)],
         ]
+    }
+
+    /// How many tokens' keys and values fit in `megabytes`.
+    pub fn kv_slots(&self, megabytes: usize, kind: Kind) -> usize {
+        (megabytes << 20) / (2 * self.layers * (self.kv_heads * self.head_dim) as usize * kind.elt_size_in_bytes())
     }
 
     /// About how many values autograd keeps per token of one layer.

@@ -97,12 +97,6 @@ impl Decoder {
         }
     }
 
-    /// How many tokens' keys and values fit in `megabytes`.
-    pub fn kv_slots(&self, megabytes: usize) -> usize {
-        let values = 2 * self.config.layers * (self.config.kv_heads * self.config.head_dim) as usize;
-        (megabytes << 20) / (values * self.placement.kind.elt_size_in_bytes())
-    }
-
     pub(crate) fn kv_pool(&self, slots: usize) -> Result<KvPool> {
         let shape = [slots as i64, self.config.kv_heads, self.config.head_dim];
         let half = || Tensor::f_empty(shape, (self.placement.kind, self.placement.device));

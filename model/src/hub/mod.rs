@@ -1,14 +1,15 @@
 //! Finds a model's files: in a folder, in the Hugging Face cache, or on the hub.
 
+mod repo;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Component, Path, PathBuf};
-use std::{env, fs};
+use std::fs;
 
-use hf_hub::api::tokio::{ApiBuilder, ApiError, ApiRepo};
-use hf_hub::{Cache, Repo, RepoType};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
+use self::repo::{Cause, Repo};
 use crate::{ModelError, Result};
 
 pub(crate) const CONFIG: &str = "config.json";
@@ -37,30 +38,36 @@ impl ModelFolder {
         if Path::new(name).is_dir() {
             return Ok(Self::local(name));
         }
-        let error = |cause: String| ModelError::Hub { name: name.to_owned(), cause };
-        if !is_hub_id(name) {
-            return Err(error("no such folder, and not a hub id".into()));
-        }
-        let repo = Repo::with_revision(name.to_owned(), RepoType::Model, revision.to_owned());
-        let cache = env::var_os("HF_HUB_CACHE").map_or_else(Cache::from_env, |path| Cache::new(path.into()));
-
-        // hf-hub gives up on a file that another task is downloading.
-        static DOWNLOADING: tokio::sync::Mutex<()> = tokio::sync::Mutex::const_new(());
-        let _alone = DOWNLOADING.lock().await;
-        match cache.repo(repo.clone()).get(CONFIG).map(Self::snapshot) {
+        let error = |cause: Cause| ModelError::Hub { name: name.to_owned(), cause: format!("no such folder, and {cause}") };
+        let repo = Repo::new(name, revision).map_err(error)?;
+        match repo.cached_commit().map(|commit| Self::snapshot(&repo, commit)) {
             Some(cached) if cached.is_complete() => Ok(cached),
-            _ if is_offline() => Err(error("not in the cache, and HF_HUB_OFFLINE is set".into())),
-            _ => download(repo).await.map_err(|cause| error(format!("no such folder, and the hub failed: {cause}"))),
+            _ => Self::download(&repo).await.map_err(error),
         }
     }
 
-    fn snapshot(mut config: PathBuf) -> Self {
-        config.pop();
-        Self { revision: config.file_name().map(|commit| commit.to_string_lossy().into_owned()), path: config }
+    fn snapshot(repo: &Repo, commit: String) -> Self {
+        Self { path: repo.snapshot(&commit), revision: Some(commit) }
+    }
+
+    async fn download(repo: &Repo) -> std::result::Result<Self, Cause> {
+        let commit = repo.latest_commit(CONFIG).await?;
+        let folder = Self::snapshot(repo, commit.clone());
+        // These come first, so that a snapshot with a tokenizer and weights is known to be whole.
+        for file in [CONFIG, TOKENIZER_CONFIG, GENERATION_CONFIG, CHAT_TEMPLATE, SHARD_INDEX] {
+            repo.fetch(&commit, file).await?;
+        }
+        for file in [TOKENIZER.to_owned()].into_iter().chain(folder.weight_files()?) {
+            if !repo.fetch(&commit, &file).await? {
+                return Err(format!("the hub's copy has no {file}").into());
+            }
+        }
+        repo.remember(&commit)?;
+        Ok(folder)
     }
 
     fn is_complete(&self) -> bool {
-        self.has(TOKENIZER) && self.weight_files().is_ok_and(|files| files.iter().all(|file| self.has(file)))
+        self.has(CONFIG) && self.has(TOKENIZER) && self.weight_files().is_ok_and(|files| files.iter().all(|file| self.has(file)))
     }
 
     pub(crate) fn has(&self, file: &str) -> bool {
@@ -104,43 +111,5 @@ impl ModelFolder {
             Some(file) => Err(self.error(SHARD_INDEX, format!("shard {file:?} lies outside the model's folder"))),
             None => Ok(files),
         }
-    }
-}
-
-fn is_hub_id(name: &str) -> bool {
-    let is_word = |part: &str| {
-        part.starts_with(char::is_alphanumeric) && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
-    name.split('/').count() <= 2 && name.split('/').all(is_word)
-}
-
-fn is_offline() -> bool {
-    env::var("HF_HUB_OFFLINE").is_ok_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str()))
-}
-
-async fn download(repo: Repo) -> std::result::Result<ModelFolder, Box<dyn std::error::Error + Send + Sync>> {
-    let mut api = ApiBuilder::from_env();
-    if let Some(cache) = env::var_os("HF_HUB_CACHE") {
-        api = api.with_cache_dir(cache.into());
-    }
-    if let Ok(token) = env::var("HF_TOKEN") {
-        api = api.with_token(Some(token));
-    }
-    let repo = api.build()?.repo(repo);
-    let folder = ModelFolder::snapshot(repo.download(CONFIG).await?);
-    // These come first, so that a snapshot with a tokenizer and weights is known to be whole.
-    for file in [TOKENIZER_CONFIG, GENERATION_CONFIG, CHAT_TEMPLATE, SHARD_INDEX] {
-        download_if_present(&repo, file).await?;
-    }
-    for file in [TOKENIZER.to_owned()].into_iter().chain(folder.weight_files()?) {
-        repo.get(&file).await?;
-    }
-    Ok(folder)
-}
-
-async fn download_if_present(repo: &ApiRepo, file: &str) -> std::result::Result<(), ApiError> {
-    match repo.get(file).await {
-        Err(ApiError::RequestError(error)) if error.status() == Some(reqwest::StatusCode::NOT_FOUND) => Ok(()),
-        result => result.map(drop),
     }
 }

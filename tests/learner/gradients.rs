@@ -1,0 +1,113 @@
+use forage_core::recipe::{Recipe, Train};
+use forage_core::task::UpdateStats;
+use forage_core::trajectory::{Author, Group};
+use forage_learner::head::Head;
+use forage_learner::loss::{Evidence, clipped_surrogate};
+use forage_learner::pack::{Sample, pack};
+use forage_learner::passes;
+use tch::{Kind, Tensor};
+
+use super::Fixture;
+use crate::support::*;
+
+fn gradient(change: impl FnOnce(&mut Recipe)) -> (UpdateStats, Tensor) {
+    let fixture = Fixture::load();
+    let trainer = fixture.trainer(tiny(true), change);
+    let stats = trainer.gradient(fixture.version, &fixture.groups()).unwrap();
+    (stats, flat(&trainer.adapter().tensors().iter().map(|(name, tensor)| (name.clone(), tensor.grad())).collect()))
+}
+
+fn samples(groups: &[Group]) -> Vec<Sample<'_>> {
+    let trajectories = groups.iter().flat_map(|group| &group.trajectories);
+    trajectories.map(|each| Sample { transcript: &each.transcript, advantage: 1.0, on_policy: true }).collect()
+}
+
+#[test]
+fn loss_and_gradients_match_pytorch() {
+    let (stats, gradient) = gradient(|_| {});
+    let expected = flat(&fixture_tensors("grpo.safetensors", "gradient."));
+    assert!(expected.abs().max().double_value(&[]) > 0.05);
+    assert_close(&gradient, &expected, 1e-5);
+    assert_close(&Tensor::from(stats.loss), &Tensor::from(Fixture::load().losses[0]), 1e-5);
+    assert!(stats.logprob_gap_max < 1e-4, "stale tokens should not count");
+}
+
+#[test]
+fn clipped_epochs_match_pytorch() {
+    let fixture = Fixture::load();
+    let mut trainer = fixture.trainer(tiny(true), |recipe| recipe.train.epochs = fixture.losses.len());
+    let stats = trainer.update(fixture.version, &fixture.groups()).unwrap();
+    assert!(stats.clipped_share > 0.2);
+    assert!((stats.loss - fixture.losses.iter().sum::<f64>() / fixture.losses.len() as f64).abs() < 1e-4);
+    let [before, expected] = ["policy.", "updated."].map(|which| flat(&fixture_tensors("grpo.safetensors", which)));
+    let error = (flat(trainer.adapter().tensors()) - &expected).norm() / (expected - before).norm();
+    assert!(error.double_value(&[]) < 1e-3, "{error}");
+}
+
+#[test]
+fn micro_batches_chunks_and_recomputation_give_the_same_gradient() {
+    let (whole_stats, whole) = gradient(|_| {});
+    let mut groups = Fixture::load().groups();
+    groups.iter_mut().for_each(|group| group.trajectories.retain(|each| each.score.is_some()));
+    for (ways, head_chunk_tokens, activations_mb) in [(1, 1, 0), (2, 7, 1), (5, 128, 0), (8, 3, 1024)] {
+        let micro_batch_tokens = (1..500).find(|&budget| pack(&samples(&groups), budget).len() == ways).unwrap();
+        let (stats, split) = gradient(|recipe| {
+            recipe.learner = forage_core::recipe::Learner { micro_batch_tokens, head_chunk_tokens, activations_mb, checkpoint_every: 1 };
+        });
+        assert_close(&split, &whole, 2e-6);
+        assert!((stats.loss - whole_stats.loss).abs() < 1e-6);
+    }
+}
+
+#[test]
+fn packed_trajectories_share_their_prompt_and_do_not_see_each_other() {
+    let (decoder, groups) = (tiny(false), Fixture::load().groups());
+    let (samples, lora) = (samples(&groups), fixture_adapter(&decoder, "policy.").frozen());
+    let head = Head { decoder: &decoder, temperature: 1.0, chunk: 16 };
+    let sorted_logprobs = |budget| {
+        let each: Vec<Tensor> = pack(&samples, budget).iter().map(|batch| passes::logprobs(&head, Some(&lora), batch)).collect();
+        Tensor::cat(&each, 0).sort(0, false).0
+    };
+    assert_eq!(pack(&samples, 1).len(), samples.len());
+    assert_close(&sorted_logprobs(10_000), &sorted_logprobs(1), 1e-5);
+
+    let distinct_prefixes: std::collections::HashSet<&[u32]> = samples
+        .iter()
+        .flat_map(|each| (1..=each.transcript.draws().last().unwrap().0).map(|length| &each.transcript.tokens()[..length]))
+        .collect();
+    assert_eq!(pack(&samples, 10_000)[0].tokens.len(), distinct_prefixes.len());
+}
+
+#[test]
+fn junk_at_untrained_positions_changes_nothing() {
+    let (decoder, groups) = (tiny(false), Fixture::load().groups());
+    let sample = samples(&groups).into_iter().find(|each| each.transcript.authors().contains(&Author::Environment)).unwrap();
+    let batch = pack(&[sample], 10_000).remove(0);
+    let hidden = decoder.forward(&batch.tokens, None, &decoder.pass(&batch.segments));
+    let predicts_untrained = (0..batch.tokens.len()).filter(|row| sample.transcript.authors()[row + 1] != Author::Policy);
+    let untrained = decoder.placement.indices(predicts_untrained);
+    let junk = hidden.index_fill(0, &untrained, f64::NAN);
+
+    let head = Head { decoder: &decoder, temperature: 1.0, chunk: 4 };
+    let backward = |hidden| head.backward(hidden, &batch.predictions, |logprobs, _| logprobs.sum(Kind::Float));
+    assert!(head.logprobs(&junk, &batch.predictions).equal(&head.logprobs(&hidden, &batch.predictions)));
+    assert!(backward(&junk).equal(&backward(&hidden)));
+    let reached = backward(&junk).abs().amax(1, false).count_nonzero(0).int64_value(&[]);
+    assert_eq!(reached as usize, sample.transcript.draws().count());
+}
+
+#[test]
+fn a_log_ratio_of_200_has_a_finite_gradient() {
+    let column = |values: [f32; 4]| Tensor::from_slice(&values);
+    let logprob = column([0.0, 0.0, -200.0, -200.0]).set_requires_grad(true);
+    let evidence = Evidence {
+        advantage: column([1.0, -1.0, 1.0, -1.0]),
+        old_logprob: column([-200.0, -200.0, 0.0, 0.0]),
+        sampler_logprob: column([0.0, -400.0, -200.0, 0.0]),
+        on_policy: column([0.0, 0.0, 0.0, 1.0]),
+        reference_logprob: Some(column([-200.0, 0.0, 0.0, 0.0])),
+    };
+    let loss = clipped_surrogate(&logprob, &evidence, &Train::default()).loss.sum(Kind::Float);
+    loss.backward();
+    assert!(loss.double_value(&[]).is_finite() && logprob.grad().sum(Kind::Float).double_value(&[]).is_finite());
+}

@@ -1,0 +1,4 @@
+mod engine;
+mod episodes;
+mod loading;
+mod parity;

@@ -1,0 +1,95 @@
+use forage_proto::v1::search_request::Scope;
+use forage_proto::v1::{Corpus, PutProfileRequest, SearchRequest};
+use forage_retriever_svc::Method;
+use forage_service::client::RetrieverClient;
+use forage_service::wire::Wire;
+use tonic::Code;
+use tonic_health::pb::HealthCheckRequest;
+use tonic_health::pb::health_check_response::ServingStatus;
+use tonic_health::pb::health_client::HealthClient;
+
+use super::serve_retriever;
+use crate::support::*;
+
+const CORPUS: Scope = Scope::Corpus(Corpus {});
+
+fn dense() -> Method {
+    Method::Dense { encoder: encoder(E5), query_prefix: "query: ".into(), passage_prefix: "passage: ".into() }
+}
+
+async fn put(client: &RetrieverClient, texts: &[&str]) -> Scope {
+    let request = PutProfileRequest { passages: passages(texts).to_wire() };
+    Scope::ProfileKey(client.clone().put_profile(request).await.unwrap().into_inner().profile_key)
+}
+
+async fn scored(client: &RetrieverClient, scope: &Scope, query: &str, top_k: u32) -> Result<Vec<(String, f32)>, Code> {
+    let found = client.clone().search(SearchRequest { query: query.into(), top_k, scope: Some(scope.clone()) }).await;
+    let hits = found.map_err(|status| status.code())?.into_inner().hits;
+    Ok(hits.into_iter().map(|hit| (hit.passage.unwrap().text, hit.score)).collect())
+}
+
+async fn search(client: &RetrieverClient, scope: &Scope, query: &str, top_k: u32) -> Vec<String> {
+    scored(client, scope, query, top_k).await.unwrap().into_iter().map(|(text, _)| text).collect()
+}
+
+#[tokio::test]
+async fn bm25_scores_follow_the_formula_and_queries_are_only_words() {
+    let corpus = passages(&["red fox", "Foxes chase foxes daily", "blue whale song"]);
+    let (_server, client) = serve_retriever(Method::Bm25, Some(corpus), 10).await;
+    let bm25 = |count: f32, length: f32| 1.6_f32.ln() * count * 2.2 / (count + 1.2 * (0.25 + 0.75 * length / 3.0));
+    let hits = scored(&client, &CORPUS, "fox", u32::MAX).await.unwrap();
+    assert_eq!((hits.len(), &*hits[0].0), (2, "Foxes chase foxes daily"));
+    assert!((hits[0].1 - bm25(2.0, 4.0)).abs() < 1e-5 && (hits[1].1 - bm25(1.0, 2.0)).abs() < 1e-5);
+
+    assert_eq!(search(&client, &CORPUS, "-whale AND (title:\"*", 3).await, ["blue whale song"]);
+    for (query, top_k) in [("", 3), ("?!", 3), ("fox", 0)] {
+        assert!(search(&client, &CORPUS, query, top_k).await.is_empty());
+    }
+}
+
+#[tokio::test]
+async fn dense_search_finds_meaning_without_shared_words() {
+    let corpus = passages(&["The train leaves at noon.", "Puppies need daily walks.", "Boil pasta in salted water."]);
+    let (_server, client) = serve_retriever(dense(), Some(corpus), 10).await;
+    assert_eq!(search(&client, &CORPUS, "dog exercise", 1).await, ["Puppies need daily walks."]);
+    assert_eq!(search(&client, &CORPUS, "cooking spaghetti", 2).await[0], "Boil pasta in salted water.");
+}
+
+#[tokio::test]
+async fn a_search_never_returns_another_users_text() {
+    for method in [Method::Bm25, dense()] {
+        let (_server, client) = serve_retriever(method, Some(passages(&["A secret in the corpus."])), 100).await;
+        // Both profiles use the same passage ids.
+        let profiles = [["My secret is kiwi.", "I row."], ["My secret is plums.", "I row."]];
+        let scopes = [put(&client, &profiles[0]).await, put(&client, &profiles[1]).await];
+        for (scope, own) in scopes.iter().zip(profiles) {
+            let found = search(&client, scope, "secret kiwi plums corpus", 10).await;
+            assert!(found[0] == own[0] && found.iter().all(|text| own.contains(&&**text)), "{found:?}");
+        }
+        assert!(search(&client, &put(&client, &[]).await, "secret", 10).await.is_empty());
+        assert_eq!(scored(&client, &Scope::ProfileKey(String::new()), "secret", 10).await, Err(Code::NotFound));
+    }
+}
+
+#[tokio::test]
+async fn a_profile_is_embedded_once_until_it_is_evicted() {
+    let method = dense();
+    let Method::Dense { encoder, .. } = method.clone() else { unreachable!() };
+    let (_server, client) = serve_retriever(method, None, 4).await;
+    let profile = ["I row.", "I bake.", "I sing."];
+    let (first, second) = tokio::join!(put(&client, &profile), put(&client, &profile));
+    assert_eq!((&first, &second), (&second, &put(&client, &profile).await));
+    assert_eq!(search(&client, &first, "bread", 1).await, ["I bake."]);
+    assert_eq!(encoder.embedded_texts(), 3 + 1);
+
+    put(&client, &["One.", "Two."]).await;
+    assert_eq!(scored(&client, &first, "bread", 1).await, Err(Code::NotFound));
+    assert_eq!(scored(&client, &CORPUS, "bread", 1).await, Err(Code::FailedPrecondition));
+}
+
+#[tokio::test]
+async fn a_server_reports_its_health() {
+    let (server, _) = serve_retriever(Method::Bm25, None, 1).await;
+    let request = HealthCheckRequest { service: "forage.v1.RetrieverService".into() };
+    assert_eq!(HealthClient::new(server.channel()).check(request).await.unwrap().get_ref().status(), ServingStatus::Serving);
+}

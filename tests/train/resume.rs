@@ -1,0 +1,87 @@
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{Project, column, run};
+use crate::support::*;
+
+const REPEATABLE: [&str; 5] = ["deterministic=true", "model.threads=1", "train.steps=24", "train.baseline=contrast", "learner.checkpoint_every=5"];
+
+/// Sends `signal` once a line of the run's output starts with `cue`, and returns the exit status and the last line.
+fn stop_at(project: &Project, cue: &str, signal: &str) -> (Option<i32>, String) {
+    let mut child = project.command("out", &REPEATABLE).spawn().unwrap();
+    let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(lines.any(|line| line.starts_with(cue)), "{cue} never came");
+    assert!(Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap().success());
+    let last = lines.last().unwrap_or_default();
+    (child.wait().unwrap().code(), last)
+}
+
+fn assert_same_run(project: &Project) {
+    for file in ["trajectories.jsonl", "responses.jsonl", "export/adapter_model.safetensors"] {
+        let [resumed, undisturbed] = ["out", "undisturbed"].map(|run| fs::read(project.path(run).join(file)).unwrap());
+        assert!(resumed == undisturbed, "{file} differs");
+    }
+    let metrics = project.lines("out/metrics.jsonl");
+    assert_eq!(column(&metrics, "step"), (1..=24).map(f64::from).collect::<Vec<_>>());
+    assert!(column(&metrics, "kl")[23] > 1e-2, "training should have moved the weights");
+}
+
+#[test]
+fn interrupted_and_killed_runs_resume_to_the_same_bits() {
+    let project = Project::new();
+    project.train("undisturbed", &REPEATABLE);
+    assert_eq!(stop_at(&project, "warm start 3/", "INT"), (Some(130), "Stopped. Run the same command to resume.".into()));
+    assert_eq!(stop_at(&project, "step 1/", "KILL").0, None);
+    assert_eq!(stop_at(&project, "step ", "TERM").0, Some(130));
+    assert_eq!(stop_at(&project, "step 14/", "KILL").0, None);
+    assert!(project.train("out", &REPEATABLE).stderr.starts_with("Resuming out"));
+    assert_same_run(&project);
+
+    assert!(project.train("out", &REPEATABLE).stdout.contains("Held-out reward"), "a finished run only reports");
+    assert_same_run(&project);
+}
+
+#[test]
+fn a_damaged_checkpoint_is_passed_over_for_the_one_before() {
+    let project = Project::new();
+    let with_steps = |steps| [&REPEATABLE[..], &["eval.limit=0", steps]].concat();
+    project.train("undisturbed", &with_steps("train.steps=24"));
+    project.train("out", &with_steps("train.steps=10"));
+    let journal = fs::read_to_string(project.path("out/state/journal")).unwrap();
+    let last: Value = serde_json::from_str(journal.lines().last().unwrap().split_once(' ').unwrap().1).unwrap();
+    let checkpoint = project.path("out/state/artifacts").join(last["committed"]["checkpoint"]["sha256"].as_str().unwrap());
+    let mut bytes = fs::read(&checkpoint).unwrap();
+    *bytes.last_mut().unwrap() ^= 1;
+    fs::write(checkpoint, bytes).unwrap();
+
+    assert!(project.train("out", &with_steps("train.steps=24")).stderr.contains("passing over the checkpoint of version 22"));
+    assert_same_run(&project);
+}
+
+#[test]
+fn a_run_is_not_resumed_with_other_settings_or_data() {
+    let project = Project::new();
+    project.train("out", &["train.steps=2"]);
+    let metrics = project.lines("out/metrics.jsonl");
+    let refusal = |settings: &[&str]| {
+        let outcome = run(&mut project.command("out", settings));
+        assert_eq!((outcome.status, &project.lines("out/metrics.jsonl")), (Some(2), &metrics));
+        outcome.stderr
+    };
+    assert!(refusal(&["seed=2"]).contains("seed was 1 and is now 2"));
+    assert!(refusal(&["train.steps=1"]).contains("already made 2 steps"));
+    project.append("corpus.jsonl", serde_json::json!({"id": 3, "contents": "new"}));
+    assert!(refusal(&[]).contains("the checksum of retrieval.corpus was"));
+}
+
+#[test]
+fn a_run_folder_resumes_after_it_is_moved_with_its_data() {
+    let (first, second) = (Project::new(), Project::new());
+    first.train("out", &["train.steps=1"]);
+    copy_folder(&first.path("out/state"), &second.path("out/state"));
+    second.train("out", &["train.steps=2", "actor.kv_cache_mb=8"]);
+    assert_eq!(second.lines("out/metrics.jsonl")[..1], first.lines("out/metrics.jsonl"));
+}
