@@ -93,7 +93,8 @@ pub const LORA: Lora = Lora { rank: 4, alpha: 8.0 };
 
 /// `which` is `policy.` or `reference.`.
 pub fn fixture_adapter(decoder: &Decoder, which: &str) -> Adapter {
-    Adapter::from_tensors(&decoder.config, decoder.placement, &LORA, &fixture_tensors("grpo.safetensors", which)).unwrap()
+    Adapter::from_tensors(&decoder.config, decoder.placement, &LORA, &fixture_tensors("grpo.safetensors", which))
+        .unwrap()
 }
 
 /// One sequence by itself, with no cache.

@@ -24,7 +24,9 @@ impl Actor {
         let mut episode = Episode::new(&self.protocol, prompt)?;
         loop {
             match episode.need().clone() {
-                Need::Tokens(turn) => episode.supply_tokens(self.generate(episode.tokens(), turn, policy, &sampling).await?)?,
+                Need::Tokens(turn) => {
+                    episode.supply_tokens(self.generate(episode.tokens(), turn, policy, &sampling).await?)?
+                }
                 Need::Passages { query } => episode.supply_passages(&searcher.search(&query).await?)?,
                 Need::Nothing => return Ok(episode.finish()),
             }
@@ -66,14 +68,25 @@ impl Actor {
         let codec = self.protocol.codec();
         let prompt = codec.encode_prompt(&example.question).map_err(EpisodeError::from)?;
         let max_tokens = OWN_ANSWER_TOKENS.min(self.recipe.rollout.turn_tokens);
-        let sentence = Turn { part: Part::Answer, max_tokens, allowed: None, stop_texts: [".", "!", "\n"].map(String::from).into() };
+        let sentence = Turn {
+            part: Part::Answer,
+            max_tokens,
+            allowed: None,
+            stop_texts: [".", "!", "\n"].map(String::from).into(),
+        };
         let draws = self.generate(&prompt, sentence, policy, &Sampling::greedy()).await?;
         let tokens: Vec<Token> = draws.iter().map(|draw| draw.token).filter(|&token| !codec.is_end(token)).collect();
         let answer = codec.decode(&tokens).map_err(EpisodeError::from)?;
         Ok(if answer.trim().is_empty() { example.question.clone() } else { answer })
     }
 
-    async fn generate(&self, tokens: &[Token], turn: Turn, policy: &Policy, sampling: &Sampling) -> Result<Vec<Draw>, ActorError> {
+    async fn generate(
+        &self,
+        tokens: &[Token],
+        turn: Turn,
+        policy: &Policy,
+        sampling: &Sampling,
+    ) -> Result<Vec<Draw>, ActorError> {
         let codec = self.protocol.codec().clone();
         let request = Request {
             tokens: tokens.to_vec(),

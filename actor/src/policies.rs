@@ -29,14 +29,21 @@ impl Policies {
         Self { config: decoder.config.clone(), placement: decoder.placement, lora, held: LruCache::new(HELD) }
     }
 
-    pub(crate) async fn get(&mut self, weights: Option<&Weights>, coordinator: &CoordinatorClient) -> Result<Policy, ActorError> {
+    pub(crate) async fn get(
+        &mut self,
+        weights: Option<&Weights>,
+        coordinator: &CoordinatorClient,
+    ) -> Result<Policy, ActorError> {
         let Some(Weights { artifact, .. }) = weights else { return Ok(Policy::PRETRAINED) };
         if let Some(policy) = self.held.get(artifact) {
             return Ok(policy.clone());
         }
         let bytes = download(coordinator, artifact).await.map_err(ActorError::Coordinator)?;
         let (config, placement, lora) = (self.config.clone(), self.placement, self.lora.clone());
-        let load = move || Adapter::from_tensors(&config, placement, &lora, &tensors::from_bytes(&bytes)?).map(|adapter| Policy::new(&adapter));
+        let load = move || {
+            Adapter::from_tensors(&config, placement, &lora, &tensors::from_bytes(&bytes)?)
+                .map(|adapter| Policy::new(&adapter))
+        };
         let policy = thread::run("weights", 1, load).await?;
         self.held.put(artifact.clone(), policy.clone());
         Ok(policy)

@@ -26,7 +26,8 @@ impl Actor {
 
         let verdicts = verdicts.into_inner().unwrap_or_else(PoisonError::into_inner);
         for trajectory in trajectories {
-            let own = trajectory.answer.as_ref().and_then(|answer| verdicts.get(answer)).cloned().unwrap_or(Some(Vec::new()));
+            let own =
+                trajectory.answer.as_ref().and_then(|answer| verdicts.get(answer)).cloned().unwrap_or(Some(Vec::new()));
             trajectory.score = own.map(|own| reward::score(&self.recipe, example, trajectory, own));
         }
         failure
@@ -34,7 +35,8 @@ impl Actor {
 
     async fn grade_the_rest(&self, example: &Example, verdicts: &Mutex<Verdicts>) -> Result<(), Status> {
         let verdicts = || verdicts.lock().unwrap_or_else(PoisonError::into_inner);
-        let responses: Vec<String> = verdicts().iter().filter(|(_, own)| own.is_none()).map(|(answer, _)| answer.clone()).collect();
+        let responses: Vec<String> =
+            verdicts().iter().filter(|(_, own)| own.is_none()).map(|(answer, _)| answer.clone()).collect();
         if responses.is_empty() {
             return Ok(());
         }
@@ -55,7 +57,8 @@ impl Actor {
             if grade.failure.is_none() && grade.verdicts.len() == example.rubric.len() && in_range {
                 verdicts().insert(response, Some(grade.verdicts));
             } else {
-                outcome = Err(Status::internal(grade.failure.unwrap_or_else(|| "the verdicts do not fit the rubric".into())));
+                outcome =
+                    Err(Status::internal(grade.failure.unwrap_or_else(|| "the verdicts do not fit the rubric".into())));
             }
         }
         outcome

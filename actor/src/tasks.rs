@@ -15,8 +15,10 @@ use crate::{Actor, ActorError};
 impl Actor {
     pub async fn perform(&self, task: &Task, policy: Policy, reference: Policy) -> Result<Group, ActorError> {
         let (recipe, example) = (&self.recipe, &task.example);
-        let [policy, reference] = [policy, reference].map(|each| if recipe.deterministic { each.isolated() } else { each });
-        let searches = if task.purpose == Purpose::Evaluate { recipe.eval_searches() } else { recipe.rollout.max_searches };
+        let [policy, reference] =
+            [policy, reference].map(|each| if recipe.deterministic { each.isolated() } else { each });
+        let searches =
+            if task.purpose == Purpose::Evaluate { recipe.eval_searches() } else { recipe.rollout.max_searches };
         let prompt = self.protocol.prompt(example, searches)?;
         let mut group = Group {
             example_id: example.id.clone(),
@@ -42,7 +44,11 @@ impl Actor {
                 episodes.extend(samples.map(|seed| (&prompt, &policy, sampled(recipe.rollout.temperature, seed))));
                 if recipe.train.baseline != Baseline::None && group.non_personalized.is_none() {
                     let author = if recipe.train.non_personalized == Answerer::Policy { &policy } else { &reference };
-                    episodes.push((direct_prompt.insert(self.protocol.prompt(example, 0)?), author, Sampling::greedy()));
+                    episodes.push((
+                        direct_prompt.insert(self.protocol.prompt(example, 0)?),
+                        author,
+                        Sampling::greedy(),
+                    ));
                 }
             }
         }
@@ -66,10 +72,17 @@ impl Actor {
     }
 
     /// Episodes run side by side, unless the run must be repeatable bit for bit.
-    async fn play_all(&self, task: &Task, episodes: Vec<(&Prompt, &Policy, Sampling)>) -> Result<Vec<Trajectory>, ActorError> {
+    async fn play_all(
+        &self,
+        task: &Task,
+        episodes: Vec<(&Prompt, &Policy, Sampling)>,
+    ) -> Result<Vec<Trajectory>, ActorError> {
         let searcher = Searcher::new(self, &task.example);
         let at_once = if self.recipe.deterministic { 1 } else { episodes.len() };
-        let plays: Vec<_> = episodes.into_iter().map(|(prompt, policy, sampling)| self.play(prompt, policy, sampling, &searcher)).collect();
+        let plays: Vec<_> = episodes
+            .into_iter()
+            .map(|(prompt, policy, sampling)| self.play(prompt, policy, sampling, &searcher))
+            .collect();
         stream::iter(plays).buffered(at_once).try_collect().await
     }
 }

@@ -36,7 +36,8 @@ pub async fn run(actor: Actor, policies: Policies, coordinator: CoordinatorClien
 }
 
 async fn next_lease(policies: &mut Policies, coordinator: &CoordinatorClient) -> Result<Option<Lease>, ActorError> {
-    let leased = coordinator.clone().lease_task(LeaseTaskRequest {}).await.map_err(ActorError::Coordinator)?.into_inner();
+    let leased =
+        coordinator.clone().lease_task(LeaseTaskRequest {}).await.map_err(ActorError::Coordinator)?.into_inner();
     let Some(task) = Option::<Task>::from_wire(leased.task).map_err(ActorError::Coordinator)? else { return Ok(None) };
     let reference = policies.get(task.reference.as_ref(), coordinator).await?;
     let policy = policies.get(task.policy.as_ref(), coordinator).await?;

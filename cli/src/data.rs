@@ -33,7 +33,9 @@ pub fn run(command: Command) -> Result<(), Failure> {
             }
         })?,
         Command::Synthesize { split, rows, seed } => {
-            written = forage_data::synthetic::generate(&split, rows as usize, seed).iter().try_for_each(|row| write_line(&mut out, row));
+            written = forage_data::synthetic::generate(&split, rows as usize, seed)
+                .iter()
+                .try_for_each(|row| write_line(&mut out, row));
         }
     }
     match written.and_then(|()| out.flush()) {

@@ -45,7 +45,12 @@ impl Ledger {
 
 impl Job {
     /// Starts the job that `folder` holds, or resumes it.
-    pub fn open(folder: &Path, identity: &Identity, recipe: Arc<Recipe>, examples: Examples) -> Result<Self, CoordinatorError> {
+    pub fn open(
+        folder: &Path,
+        identity: &Identity,
+        recipe: Arc<Recipe>,
+        examples: Examples,
+    ) -> Result<Self, CoordinatorError> {
         let (journal, events) = Journal::open(&folder.join("journal"), identity)?;
         let mut state = State::new(recipe.clone(), Arc::new(examples));
         events.into_iter().for_each(|event| state.apply(event));
@@ -104,14 +109,16 @@ impl Job {
             if let Some(cause) = ledger.state.failure() {
                 return Err(Status::aborted(cause));
             }
-            let (in_use, now) = (ledger.state.weights_in_use(), ledger.started.get_or_insert_with(Instant::now).elapsed());
+            let (in_use, now) =
+                (ledger.state.weights_in_use(), ledger.started.get_or_insert_with(Instant::now).elapsed());
             let (events, reply) = decision(&mut ledger.state, now);
             let recorded = ledger.record(events, now).inspect_err(|error| ledger.state.fail(error.to_string()));
             job.changed.send_replace(());
             recorded.map_err(|error| Status::aborted(error.to_string()))?;
             Ok((reply, &in_use - &ledger.state.weights_in_use()))
         };
-        let (reply, unused) = tokio::task::spawn_blocking(decide).await.map_err(|error| Status::internal(error.to_string()))??;
+        let (reply, unused) =
+            tokio::task::spawn_blocking(decide).await.map_err(|error| Status::internal(error.to_string()))??;
         for artifact in &unused {
             self.store.delete(artifact).await;
         }

@@ -25,7 +25,10 @@ impl Job {
         CoordinatorServiceServer::new(self).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
-    fn stored_groups(&self, artifacts: Vec<Artifact>) -> impl Stream<Item = Result<forage_proto::v1::Group, Status>> + use<> {
+    fn stored_groups(
+        &self,
+        artifacts: Vec<Artifact>,
+    ) -> impl Stream<Item = Result<forage_proto::v1::Group, Status>> + use<> {
         let store = self.store.clone();
         stream::iter(artifacts).then(move |artifact| {
             let store = store.clone();
@@ -43,12 +46,19 @@ impl Job {
             Ok(Report::Updated { version, groups, stats, seconds }) => {
                 (groups, Vec::new(), News::Updated(Updated { version, seconds, stats: Some(stats.to_wire()) }))
             }
-            Ok(Report::Evaluated { version, groups, swapped, seconds }) => (groups, swapped, News::Evaluated(Evaluated { version, seconds })),
-            Ok(Report::SetAside { example_id, reason }) => (Vec::new(), Vec::new(), News::SetAside(SetAside { example_id, reason })),
+            Ok(Report::Evaluated { version, groups, swapped, seconds }) => {
+                (groups, swapped, News::Evaluated(Evaluated { version, seconds }))
+            }
+            Ok(Report::SetAside { example_id, reason }) => {
+                (Vec::new(), Vec::new(), News::SetAside(SetAside { example_id, reason }))
+            }
             Err(policy) => (Vec::new(), Vec::new(), News::Finished(Finished { policy: policy.to_wire() })),
         };
         let more = !matches!(closing, News::Finished(_));
-        let groups = self.stored_groups(groups).map_ok(News::Group).chain(self.stored_groups(swapped).map_ok(News::SwappedGroup));
+        let groups = self
+            .stored_groups(groups)
+            .map_ok(News::Group)
+            .chain(self.stored_groups(swapped).map_ok(News::SwappedGroup));
         Ok((groups.chain(stream::iter([Ok(closing)])).boxed(), more))
     }
 }
@@ -60,7 +70,10 @@ impl CoordinatorService for Job {
     type WatchJobStream = Messages<WatchJobResponse>;
 
     async fn lease_task(&self, _: Request<LeaseTaskRequest>) -> Reply<LeaseTaskResponse> {
-        while !self.wait_for(|state| (state.is_finished() || state.has_waiting_task()).then(|| state.is_finished())).await? {
+        while !self
+            .wait_for(|state| (state.is_finished() || state.has_waiting_task()).then(|| state.is_finished()))
+            .await?
+        {
             if let Some((id, task)) = self.decide(|state, now| (Vec::new(), state.lease(now))).await? {
                 return Ok(Response::new(LeaseTaskResponse { lease_id: id.to_string(), task: Some(task.to_wire()) }));
             }
@@ -87,7 +100,10 @@ impl CoordinatorService for Job {
 
     async fn list_checkpoints(&self, _: Request<ListCheckpointsRequest>) -> Reply<ListCheckpointsResponse> {
         let (checkpoints, reference) = self.read(|state| (state.checkpoints(), state.reference().cloned()));
-        Ok(Response::new(ListCheckpointsResponse { checkpoints: checkpoints.to_wire(), reference: reference.to_wire() }))
+        Ok(Response::new(ListCheckpointsResponse {
+            checkpoints: checkpoints.to_wire(),
+            reference: reference.to_wire(),
+        }))
     }
 
     async fn get_batch(&self, request: Request<GetBatchRequest>) -> Reply<Self::GetBatchStream> {
@@ -116,10 +132,16 @@ impl CoordinatorService for Job {
             let event = state.commit(commit, now);
             (Vec::from_iter(event.clone()), event.is_some())
         });
-        accepted.await?.then(|| Response::new(CommitUpdateResponse {})).ok_or_else(|| Status::failed_precondition("that version's batch is not ready"))
+        accepted
+            .await?
+            .then(|| Response::new(CommitUpdateResponse {}))
+            .ok_or_else(|| Status::failed_precondition("that version's batch is not ready"))
     }
 
-    async fn upload_artifact(&self, request: Request<Streaming<UploadArtifactRequest>>) -> Reply<UploadArtifactResponse> {
+    async fn upload_artifact(
+        &self,
+        request: Request<Streaming<UploadArtifactRequest>>,
+    ) -> Reply<UploadArtifactResponse> {
         let mut messages = request.into_inner();
         let first = messages.message().await?.unwrap_or_default();
         let chunks = stream::iter([Ok(first.chunk)]).chain(messages.map_ok(|message| message.chunk));
@@ -127,7 +149,10 @@ impl CoordinatorService for Job {
         Ok(Response::new(UploadArtifactResponse {}))
     }
 
-    async fn download_artifact(&self, request: Request<DownloadArtifactRequest>) -> Reply<Self::DownloadArtifactStream> {
+    async fn download_artifact(
+        &self,
+        request: Request<DownloadArtifactRequest>,
+    ) -> Reply<Self::DownloadArtifactStream> {
         let chunks = self.store.get_stream(&required(request.into_inner().artifact, "artifact")?, CHUNK as u64).await?;
         Ok(Response::new(chunks.map_ok(|chunk| DownloadArtifactResponse { chunk }).boxed()))
     }

@@ -59,7 +59,11 @@ impl Store {
     }
 
     /// Stores the chunks if they match `artifact`, without ever holding them all.
-    pub async fn put_stream(&self, artifact: &Artifact, chunks: impl Stream<Item = Result<Bytes, Status>>) -> Result<(), Status> {
+    pub async fn put_stream(
+        &self,
+        artifact: &Artifact,
+        chunks: impl Stream<Item = Result<Bytes, Status>>,
+    ) -> Result<(), Status> {
         let mut upload = WriteMultipart::new(self.0.put_multipart(&location(artifact)).await.map_err(status)?);
         let (mut hasher, mut bytes, mut chunks) = (Sha256::new(), 0, std::pin::pin!(chunks));
         while bytes <= artifact.bytes
@@ -83,7 +87,11 @@ impl Store {
     }
 
     /// Leaves checking the checksum to the receiver.
-    pub async fn get_stream(&self, artifact: &Artifact, chunk: u64) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
+    pub async fn get_stream(
+        &self,
+        artifact: &Artifact,
+        chunk: u64,
+    ) -> Result<impl Stream<Item = Result<Bytes, Status>> + use<>, Status> {
         self.check(artifact).await?;
         let (store, location, size) = (self.0.clone(), location(artifact), artifact.bytes);
         Ok(futures::stream::iter((0..size).step_by(chunk as usize)).then(move |start| {

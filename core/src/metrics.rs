@@ -58,7 +58,8 @@ pub struct Signal {
 impl Signal {
     pub fn of(groups: &[Group], train: &Train) -> Self {
         let advantages: Vec<_> = groups.iter().map(|group| advantages(group, train)).collect();
-        let baselines: Vec<f64> = groups.iter().filter_map(|group| Some(group.non_personalized.as_ref()?.reward)).collect();
+        let baselines: Vec<f64> =
+            groups.iter().filter_map(|group| Some(group.non_personalized.as_ref()?.reward)).collect();
         Self {
             advantage_mean: mean(advantages.iter().flatten().flatten().copied()),
             tied_groups: advantages.iter().filter(|group| group.iter().flatten().all(|&each| each == 0.0)).count(),

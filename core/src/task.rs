@@ -70,7 +70,8 @@ pub struct UpdateStats {
 
 impl UpdateStats {
     pub fn is_finite(&self) -> bool {
-        let values = [self.loss, self.kl, self.clipped_share, self.grad_norm, self.logprob_gap_max, self.learner_seconds];
+        let values =
+            [self.loss, self.kl, self.clipped_share, self.grad_norm, self.logprob_gap_max, self.learner_seconds];
         values.into_iter().all(f64::is_finite)
     }
 }

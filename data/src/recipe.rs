@@ -30,7 +30,9 @@ pub fn load_recipe(path: &Path, overrides: &[String]) -> Result<Recipe, DataErro
     let mut figment = Figment::new();
     let folder = path.parent().unwrap_or(Path::new(""));
     let from_file = settings.into_iter().map(|setting| (setting, folder, ""));
-    for ((key, value), base, origin) in from_file.chain(overridden.into_iter().map(|setting| (setting, Path::new(""), "--set "))) {
+    for ((key, value), base, origin) in
+        from_file.chain(overridden.into_iter().map(|setting| (setting, Path::new(""), "--set ")))
+    {
         let setting = Serialized::default(&key, resolve_path(&key, value, base));
         match check(&key, &setting, &known) {
             Ok(()) => figment = figment.merge(setting),
@@ -54,7 +56,9 @@ type Setting = (String, Value);
 pub fn dotted_keys(value: Value) -> Vec<Setting> {
     let Value::Object(table) = value else { return Vec::new() };
     let flatten = |(key, value): Setting| match value {
-        Value::Object(_) => dotted_keys(value).into_iter().map(|(inner, value)| (format!("{key}.{inner}"), value)).collect(),
+        Value::Object(_) => {
+            dotted_keys(value).into_iter().map(|(inner, value)| (format!("{key}.{inner}"), value)).collect()
+        }
         leaf => vec![(key, leaf)],
     };
     table.into_iter().flat_map(flatten).collect()
@@ -75,7 +79,8 @@ fn is_path(key: &str) -> bool {
 fn resolve_path(key: &str, value: Value, base: &Path) -> Value {
     let Some(text) = value.as_str() else { return value };
     let joined: PathBuf = base.join(text);
-    let is_model_folder = ["model.name", "judge.model", "retrieval.encoder"].contains(&key) && !text.is_empty() && joined.is_dir();
+    let is_model_folder =
+        ["model.name", "judge.model", "retrieval.encoder"].contains(&key) && !text.is_empty() && joined.is_dir();
     if is_path(key) || is_model_folder {
         return path::absolute(&joined).unwrap_or(joined).to_string_lossy().into();
     }
@@ -91,8 +96,12 @@ fn check(key: &str, setting: &Serialized<Value>, known: &[Setting]) -> Result<()
         return Err(format!("unknown key {key}{}", suggestion(key, names())));
     }
     Figment::from(setting).extract::<Recipe>().map(drop).map_err(|error| match &error.kind {
-        Kind::UnknownField(field, fields) => format!("unknown key {key}.{field}{}", suggestion(field, fields.iter().copied())),
-        Kind::UnknownVariant(found, choices) => format!("{key} cannot be {found:?}: choose from {}", choices.join(", ")),
+        Kind::UnknownField(field, fields) => {
+            format!("unknown key {key}.{field}{}", suggestion(field, fields.iter().copied()))
+        }
+        Kind::UnknownVariant(found, choices) => {
+            format!("{key} cannot be {found:?}: choose from {}", choices.join(", "))
+        }
         other => format!("{key}: {other}"),
     })
 }
@@ -101,6 +110,8 @@ fn check(key: &str, setting: &Serialized<Value>, known: &[Setting]) -> Result<()
 fn suggestion<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> String {
     let wrong = wrong.to_lowercase();
     let last = |key: &str| key.rsplit('.').next().unwrap_or_default().to_owned();
-    let distance = |name: &&str| strsim::damerau_levenshtein(&wrong, name) + 3 * strsim::damerau_levenshtein(&last(&wrong), &last(name));
+    let distance = |name: &&str| {
+        strsim::damerau_levenshtein(&wrong, name) + 3 * strsim::damerau_levenshtein(&last(&wrong), &last(name))
+    };
     names.min_by_key(distance).map(|nearest| format!("; did you mean {nearest}?")).unwrap_or_default()
 }

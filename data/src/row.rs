@@ -55,7 +55,8 @@ impl Row {
         match self.take(names)? {
             None => Ok(Vec::new()),
             Some((key, Value::Array(items))) => {
-                let read = |(index, item)| read(item, index).map_err(|cause| format!("`{key}` item {}: {cause}", index + 1));
+                let read =
+                    |(index, item)| read(item, index).map_err(|cause| format!("`{key}` item {}: {cause}", index + 1));
                 items.into_iter().enumerate().map(read).collect()
             }
             Some((key, other)) => Err(format!("`{key}`: expected a list, but found {}", kind(&other))),
@@ -68,7 +69,10 @@ pub(crate) fn text(value: Value) -> Parsed<String> {
     match value {
         Value::String(text) => Ok(text),
         // Data frames write a column of whole numbers as 7.0.
-        Value::Number(number) => Ok(number.as_f64().filter(|_| number.is_f64()).map_or_else(|| number.to_string(), |float| float.to_string())),
+        Value::Number(number) => Ok(number
+            .as_f64()
+            .filter(|_| number.is_f64())
+            .map_or_else(|| number.to_string(), |float| float.to_string())),
         other => Err(format!("expected text, but found {}", kind(&other))),
     }
 }

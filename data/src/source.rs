@@ -17,7 +17,8 @@ const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 /// The file as UTF-8, through gzip and a byte-order mark if it has them. Invalid UTF-8 is left for the reader to refuse.
 fn open(path: &Path) -> io::Result<impl BufRead> {
     let mut file = BufReader::new(File::open(path)?);
-    let bytes: Box<dyn Read> = if file.fill_buf()?.starts_with(&GZIP_MAGIC) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
+    let bytes: Box<dyn Read> =
+        if file.fill_buf()?.starts_with(&GZIP_MAGIC) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
     Ok(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
 }
 
@@ -27,12 +28,17 @@ pub fn read_text(path: &Path) -> Result<String, DataError> {
 
 pub fn file_sha256(path: &Path) -> Result<String, DataError> {
     let mut hasher = Sha256::new();
-    File::open(path).and_then(|mut file| io::copy(&mut file, &mut hasher)).map_err(|cause| DataError::in_file(path, cause))?;
+    File::open(path)
+        .and_then(|mut file| io::copy(&mut file, &mut hasher))
+        .map_err(|cause| DataError::in_file(path, cause))?;
     Ok(hex::encode(hasher.finalize()))
 }
 
 /// Passes on each element of a JSON array, or each line of JSON Lines, holding one at a time.
-pub(crate) fn for_each_row(path: &Path, visit: impl FnMut(Value, usize) -> Result<(), String>) -> Result<(), DataError> {
+pub(crate) fn for_each_row(
+    path: &Path,
+    visit: impl FnMut(Value, usize) -> Result<(), String>,
+) -> Result<(), DataError> {
     let mut reader = open(path).map_err(|cause| DataError::in_file(path, cause))?;
     let blank = take_blank(&mut reader).map_err(|cause| DataError::in_file(path, cause))?;
     let is_array = reader.fill_buf().is_ok_and(|start| start.starts_with(b"["));

@@ -61,10 +61,11 @@ impl JudgeService for Judge {
             Self::Model(judge) => judge.grade(case).await,
             Self::Similarity(judge) => judge.grade(case).await,
         };
-        let grades = grades.map_err(|error| Status::internal(error.to_string()))?.into_iter().map(|grade| match grade {
-            Ok(verdicts) => Grade { verdicts, failure: None },
-            Err(error) => Grade { verdicts: Vec::new(), failure: Some(error.to_string()) },
-        });
+        let grades =
+            grades.map_err(|error| Status::internal(error.to_string()))?.into_iter().map(|grade| match grade {
+                Ok(verdicts) => Grade { verdicts, failure: None },
+                Err(error) => Grade { verdicts: Vec::new(), failure: Some(error.to_string()) },
+            });
         Ok(Response::new(GradeResponse { grades: grades.collect() }))
     }
 }

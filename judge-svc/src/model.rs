@@ -25,7 +25,12 @@ pub struct ModelJudge {
 }
 
 impl ModelJudge {
-    pub fn new(recipe: &Recipe, engine: Engine, codec: Arc<dyn Codec>, prompts: Arc<Prompts>) -> Result<Self, JudgeError> {
+    pub fn new(
+        recipe: &Recipe,
+        engine: Engine,
+        codec: Arc<dyn Codec>,
+        prompts: Arc<Prompts>,
+    ) -> Result<Self, JudgeError> {
         let (mut lead_in, mut score_tokens) = (Vec::new(), Vec::new());
         for digit in ["0", "1", "2"] {
             lead_in = codec.encode_markup(digit)?;
@@ -68,7 +73,9 @@ impl ModelJudge {
     fn read_verdict(&self, generation: &Generation) -> f64 {
         let chances = generation.choices.iter().map(|&chance| f64::from(chance)).zip([0.0, 1.0, 2.0]);
         match self.verdict {
-            Verdict::Likeliest => chances.max_by(|left, right| left.0.total_cmp(&right.0)).map_or(0.0, |(_, score)| score),
+            Verdict::Likeliest => {
+                chances.max_by(|left, right| left.0.total_cmp(&right.0)).map_or(0.0, |(_, score)| score)
+            }
             Verdict::Expectation => chances.map(|(chance, score)| chance * score).sum(),
         }
     }

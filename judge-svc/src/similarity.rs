@@ -27,7 +27,8 @@ impl SimilarityJudge {
     pub(crate) async fn grade(&self, case: Case) -> Result<Grades, JudgeError> {
         let aspect_count = case.rubric.len();
         let aspects = case.rubric.into_iter().map(|aspect| aspect.aspect);
-        let embeddings = self.encoder.embed([case.question].into_iter().chain(aspects).chain(case.responses).collect()).await?;
+        let embeddings =
+            self.encoder.embed([case.question].into_iter().chain(aspects).chain(case.responses).collect()).await?;
         let (question, (aspects, responses)) = (&embeddings[0], embeddings[1..].split_at(aspect_count));
         let grades = responses.iter().map(|response| {
             Ok(aspects.iter().map(|aspect| self.verdict(aspect.cosine(response), aspect.cosine(question))).collect())

@@ -18,7 +18,9 @@ impl Head<'_> {
     /// The log-probability of every target, with no gradient.
     pub fn logprobs(&self, hidden: &Tensor, predictions: &[Prediction]) -> Tensor {
         let _no_grad = tch::no_grad_guard();
-        let chunks = predictions.chunks(self.chunk).map(|chunk| self.chunk_logprobs(&hidden.index_select(0, &self.rows(chunk)), chunk));
+        let chunks = predictions
+            .chunks(self.chunk)
+            .map(|chunk| self.chunk_logprobs(&hidden.index_select(0, &self.rows(chunk)), chunk));
         Tensor::cat(&chunks.collect::<Vec<_>>(), 0)
     }
 
@@ -58,14 +60,17 @@ impl Head<'_> {
         }
         if chunk.iter().any(|prediction| prediction.allowed.is_some()) {
             let closed = chunk.iter().map(|each| if each.allowed.is_some() { f32::NEG_INFINITY } else { 0.0 });
-            let open = chunk.iter().enumerate().flat_map(|(row, each)| {
-                each.allowed.unwrap_or_default().iter().map(move |&token| cell(row, token))
-            });
+            let open = chunk
+                .iter()
+                .enumerate()
+                .flat_map(|(row, each)| each.allowed.unwrap_or_default().iter().map(move |&token| cell(row, token)));
             let mask = placement.floats(closed).unsqueeze(1).expand_as(&logits).contiguous();
             logits += mask.view(-1).index_fill_(0, &placement.indices(open), 0.0).view_as(&mask);
         }
-        let targets =
-            chunk.iter().enumerate().flat_map(|(row, each)| each.targets.iter().map(move |target| cell(row, target.token)));
+        let targets = chunk
+            .iter()
+            .enumerate()
+            .flat_map(|(row, each)| each.targets.iter().map(move |target| cell(row, target.token)));
         logits.log_softmax(1, Kind::Float).view(-1).index_select(0, &placement.indices(targets))
     }
 }

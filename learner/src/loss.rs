@@ -32,7 +32,8 @@ pub struct TokenLoss {
 pub fn clipped_surrogate(logprob: &Tensor, evidence: &Evidence, train: &Train) -> TokenLoss {
     let Evidence { advantage, old_logprob, sampler_logprob, on_policy, reference_logprob } = evidence;
     let ratio = log_ratio(logprob, old_logprob).exp();
-    let capped = ratio.clamp_max(1.0 + train.clip).where_self(&advantage.ge(0), &ratio.clamp(1.0 - train.clip, train.dual_clip));
+    let capped =
+        ratio.clamp_max(1.0 + train.clip).where_self(&advantage.ge(0), &ratio.clamp(1.0 - train.clip, train.dual_clip));
     let drift = log_ratio(old_logprob, sampler_logprob);
     let weight = (&drift * (1.0_f64 - on_policy)).exp().clamp_max(LARGEST_WEIGHT);
     let kl = reference_logprob.as_ref().map_or_else(

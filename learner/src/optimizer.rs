@@ -35,7 +35,8 @@ impl AdamW {
     pub fn step(&mut self, parameters: &NamedTensors, settings: StepSettings) -> Option<f64> {
         let _no_grad = tch::no_grad_guard();
         let norms: Vec<Tensor> = parameters.values().map(|parameter| parameter.grad().norm()).collect();
-        let norm = Some(Tensor::stack(&norms, 0).to_kind(Kind::Double).norm().double_value(&[])).filter(|norm| norm.is_finite());
+        let norm = Some(Tensor::stack(&norms, 0).to_kind(Kind::Double).norm().double_value(&[]))
+            .filter(|norm| norm.is_finite());
         if let Some(norm) = norm {
             self.apply(parameters, settings, (settings.max_grad_norm / (norm + 1e-6)).min(1.0));
         }
@@ -52,7 +53,9 @@ impl AdamW {
             let second = second.lerp_(&gradient.square(), 1.0 - BETAS[1]);
             let direction = first / first_bias / ((second / second_bias).sqrt() + EPSILON);
             // Decay joins the step, because 1 − 10⁻⁸ is 1 in f32.
-            let _ = parameter.shallow_clone().g_sub_(&((direction + parameter * settings.weight_decay) * settings.learning_rate));
+            let _ = parameter
+                .shallow_clone()
+                .g_sub_(&((direction + parameter * settings.weight_decay) * settings.learning_rate));
         }
     }
 
@@ -66,7 +69,9 @@ impl AdamW {
     pub fn from_state(parameters: &NamedTensors, state: &NamedTensors) -> Result<Self> {
         let mut moments = Vec::new();
         for (name, parameter) in parameters {
-            let read = |name: String| expect(state, &name, &parameter.size()).map(|moment| moment.to_device(parameter.device()));
+            let read = |name: String| {
+                expect(state, &name, &parameter.size()).map(|moment| moment.to_device(parameter.device()))
+            };
             let [first, second] = moment_names(name).map(read);
             moments.push([first?, second?]);
         }

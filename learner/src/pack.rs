@@ -69,7 +69,12 @@ impl<'a> Entry<'a> {
     fn new(sample: Sample<'a>) -> Option<Self> {
         let (last_trained, _) = sample.transcript.draws().last()?;
         let prompt_length = sample.transcript.authors().partition_point(|&author| author == Author::Prompt);
-        Some(Self { sample, inputs: &sample.transcript.tokens()[..last_trained], prompt_length, shared_with_previous: 0 })
+        Some(Self {
+            sample,
+            inputs: &sample.transcript.tokens()[..last_trained],
+            prompt_length,
+            shared_with_previous: 0,
+        })
     }
 }
 
@@ -107,6 +112,7 @@ fn micro_batch<'a>(entries: &[Entry<'a>]) -> MicroBatch<'a> {
             predictions.entry((rows[position - 1], draw.allowed.as_deref())).or_default().push(target);
         }
     }
-    let predictions = predictions.into_iter().map(|((row, allowed), targets)| Prediction { row: row as usize, allowed, targets });
+    let predictions =
+        predictions.into_iter().map(|((row, allowed), targets)| Prediction { row: row as usize, allowed, targets });
     MicroBatch { predictions: predictions.collect(), ..batch }
 }

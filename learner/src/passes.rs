@@ -25,7 +25,8 @@ pub fn backward(
     let decoder = head.decoder;
     let pass = decoder.pass(&batch.segments);
     let run = |index: usize, input: &Tensor| decoder.layer(index, input, Some(&adapter.layer(index)), &pass);
-    let layer_bytes = batch.tokens.len() * decoder.config.activations_per_token() * decoder.placement.kind.elt_size_in_bytes();
+    let layer_bytes =
+        batch.tokens.len() * decoder.config.activations_per_token() * decoder.placement.kind.elt_size_in_bytes();
     let first_kept = decoder.config.layers.saturating_sub(activation_bytes / layer_bytes);
 
     let mut hidden = decoder.embed(&batch.tokens);

@@ -39,7 +39,8 @@ struct Prepared<'a> {
 
 impl Trainer {
     pub fn new(recipe: Arc<Recipe>, decoder: Decoder) -> Result<Self> {
-        let adapter = Adapter::new(&decoder.config, decoder.placement, &recipe.lora, Seed::new(recipe.seed).with("lora"))?;
+        let adapter =
+            Adapter::new(&decoder.config, decoder.placement, &recipe.lora, Seed::new(recipe.seed).with("lora"))?;
         Ok(Self { optimizer: AdamW::new(adapter.tensors()), recipe, decoder, adapter, reference: None })
     }
 
@@ -85,7 +86,11 @@ impl Trainer {
         let warm_start = recipe.is_warm_start(version);
         let (epochs, parts) = if warm_start { (1, 1) } else { (recipe.train.epochs, recipe.train.mini_batches) };
         let learning_rate = if warm_start { recipe.warm_start.learning_rate } else { recipe.train.learning_rate };
-        let settings = StepSettings { learning_rate, weight_decay: recipe.train.weight_decay, max_grad_norm: recipe.train.max_grad_norm };
+        let settings = StepSettings {
+            learning_rate,
+            weight_decay: recipe.train.weight_decay,
+            max_grad_norm: recipe.train.max_grad_norm,
+        };
 
         let part = |index: usize| &groups[index * groups.len() / parts..(index + 1) * groups.len() / parts];
         let prepared = (0..parts).map(|index| self.prepare(version, part(index), epochs * parts > 1));
@@ -95,7 +100,11 @@ impl Trainer {
         let mut steps = Vec::new();
         for mini_batch in (0..epochs).flat_map(|_| &mini_batches) {
             let stats = self.accumulate(version, mini_batch);
-            steps.push(self.optimizer.step(self.adapter.tensors(), settings).map(|grad_norm| UpdateStats { grad_norm, ..stats }));
+            steps.push(
+                self.optimizer
+                    .step(self.adapter.tensors(), settings)
+                    .map(|grad_norm| UpdateStats { grad_norm, ..stats }),
+            );
         }
         if version == recipe.warm_start.steps {
             self.reference = Some(self.adapter.frozen());
@@ -131,7 +140,11 @@ impl Trainer {
                 let allowed = transcript.draws().flat_map(|(_, draw)| draw.allowed.iter().flatten());
                 self.decoder.check_tokens(transcript.tokens().iter().chain(allowed))?;
                 let advantage = if warm_start { Some(1.0) } else { advantage };
-                samples.extend(advantage.map(|advantage| Sample { transcript, advantage: advantage as f32, on_policy }));
+                samples.extend(advantage.map(|advantage| Sample {
+                    transcript,
+                    advantage: advantage as f32,
+                    on_policy,
+                }));
             }
         }
         let (head, old) = (self.head(version), needs_old.then(|| self.adapter.frozen()));
@@ -151,24 +164,42 @@ impl Trainer {
         let (mut sums, mut gap) = (placement.floats([0.0; 3]), placement.floats([0.0]));
         for prepared in mini_batch {
             let targets: Vec<Target> = prepared.batch.targets().copied().collect();
-            passes::backward(&head, &self.adapter, &prepared.batch, self.recipe.learner.activations_mb << 20, |logprob, range| {
-                let TokenLoss { loss, kl, clipped, gap: gaps } = if self.recipe.is_warm_start(version) {
-                    loss::imitation(logprob)
-                } else {
-                    loss::clipped_surrogate(logprob, &self.evidence(prepared, &targets, logprob, range), &self.recipe.train)
-                };
-                let totals = [loss, kl, clipped].map(|each| each.sum(Kind::Float) / tokens as f64);
-                sums += Tensor::stack(&totals, 0).detach();
-                gap = gap.maximum(&gaps.max());
-                totals[0].shallow_clone()
-            });
+            passes::backward(
+                &head,
+                &self.adapter,
+                &prepared.batch,
+                self.recipe.learner.activations_mb << 20,
+                |logprob, range| {
+                    let TokenLoss { loss, kl, clipped, gap: gaps } = if self.recipe.is_warm_start(version) {
+                        loss::imitation(logprob)
+                    } else {
+                        loss::clipped_surrogate(
+                            logprob,
+                            &self.evidence(prepared, &targets, logprob, range),
+                            &self.recipe.train,
+                        )
+                    };
+                    let totals = [loss, kl, clipped].map(|each| each.sum(Kind::Float) / tokens as f64);
+                    sums += Tensor::stack(&totals, 0).detach();
+                    gap = gap.maximum(&gaps.max());
+                    totals[0].shallow_clone()
+                },
+            );
         }
         let [loss, kl, clipped_share] = [0, 1, 2].map(|index| sums.double_value(&[index]));
-        UpdateStats { loss, kl, clipped_share, logprob_gap_max: gap.double_value(&[0]), trained_tokens: tokens as u64, ..UpdateStats::default() }
+        UpdateStats {
+            loss,
+            kl,
+            clipped_share,
+            logprob_gap_max: gap.double_value(&[0]),
+            trained_tokens: tokens as u64,
+            ..UpdateStats::default()
+        }
     }
 
     fn evidence(&self, prepared: &Prepared, targets: &[Target], logprob: &Tensor, range: Range<usize>) -> Evidence {
-        let column = |value: fn(&Target) -> f32| self.decoder.placement.floats(targets[range.clone()].iter().map(value));
+        let column =
+            |value: fn(&Target) -> f32| self.decoder.placement.floats(targets[range.clone()].iter().map(value));
         let slice = |all: &Tensor| all.narrow(0, range.start as i64, range.len() as i64);
         Evidence {
             advantage: column(|target| target.advantage),

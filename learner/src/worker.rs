@@ -52,7 +52,9 @@ impl Worker {
                 checkpoint = Some(upload(&self.coordinator, self.trainer.checkpoint()?).await?.to_wire());
             }
             let weights = Some(Weights { version, artifact }.to_wire());
-            self.coordinator.commit_update(CommitUpdateRequest { weights, checkpoint, stats: Some(stats.to_wire()) }).await?;
+            self.coordinator
+                .commit_update(CommitUpdateRequest { weights, checkpoint, stats: Some(stats.to_wire()) })
+                .await?;
         }
         Ok(())
     }

@@ -42,7 +42,9 @@ pub(crate) fn parallel_for(count: usize, task: impl Fn(usize) + Sync) {
     }
     let next = AtomicUsize::new(0);
     let work: Work = &|| {
-        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|&index| index < count).for_each(&task)
+        std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            .take_while(|&index| index < count)
+            .for_each(&task)
     };
     // SAFETY: `work` is `Sync`, and the call returns only when every thread is done with it.
     unsafe { forage_on_each_thread(run, (&raw const work).cast()) }

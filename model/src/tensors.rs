@@ -55,7 +55,10 @@ impl Shards {
         }
         let (start, end) = info.data_offsets;
         let mut bytes = vec![0; end - start];
-        shard.file.read_exact_at(&mut bytes, shard.data_start + start as u64).map_err(|cause| error(cause.to_string()))?;
+        shard
+            .file
+            .read_exact_at(&mut bytes, shard.data_start + start as u64)
+            .map_err(|cause| error(cause.to_string()))?;
         to_tensor(&bytes, &info.shape, info.dtype).map_err(|cause| error(cause.to_string()))
     }
 }

@@ -17,7 +17,8 @@ pub(crate) struct Bm25 {
 
 impl Bm25 {
     pub fn build(passages: &[Passage]) -> tantivy::Result<Self> {
-        let indexing = TextFieldIndexing::default().set_tokenizer("en_stem").set_index_option(IndexRecordOption::WithFreqs);
+        let indexing =
+            TextFieldIndexing::default().set_tokenizer("en_stem").set_index_option(IndexRecordOption::WithFreqs);
         let mut schema = Schema::builder();
         let text = schema.add_text_field("text", TextOptions::default().set_indexing_options(indexing));
         // In a single segment, a document's id is its passage's position.
@@ -35,7 +36,9 @@ impl Bm25 {
         let mut terms = Vec::new();
         let mut analyzer = self.searcher.index().tokenizer_for_field(self.text)?;
         analyzer.token_stream(query).process(&mut |word| terms.push(Term::from_field_text(self.text, &word.text)));
-        let best = self.searcher.search(&BooleanQuery::new_multiterms_query(terms), &TopDocs::with_limit(top_k).order_by_score())?;
+        let best = self
+            .searcher
+            .search(&BooleanQuery::new_multiterms_query(terms), &TopDocs::with_limit(top_k).order_by_score())?;
         Ok(best.into_iter().map(|(score, address)| (address.doc_id as usize, score)).collect())
     }
 }

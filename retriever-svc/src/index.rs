@@ -25,7 +25,11 @@ pub enum RetrieverError {
 pub enum Method {
     Bm25,
     /// Exact search by cosine similarity.
-    Dense { encoder: Encoder, query_prefix: String, passage_prefix: String },
+    Dense {
+        encoder: Encoder,
+        query_prefix: String,
+        passage_prefix: String,
+    },
 }
 
 pub(crate) struct Index {

@@ -44,7 +44,11 @@ impl Profiles {
 }
 
 impl Retriever {
-    pub async fn new(method: Method, corpus: Option<Vec<Passage>>, cached_passages: usize) -> Result<Self, RetrieverError> {
+    pub async fn new(
+        method: Method,
+        corpus: Option<Vec<Passage>>,
+        cached_passages: usize,
+    ) -> Result<Self, RetrieverError> {
         let corpus = match corpus {
             Some(passages) => Some(Index::build(passages, method.clone()).await?),
             None => None,
@@ -74,10 +78,15 @@ impl RetrieverService for Retriever {
         let SearchRequest { query, top_k, scope } = request.into_inner();
         let profile;
         let index = match scope.ok_or_else(|| Status::invalid_argument("scope is missing"))? {
-            Scope::Corpus(_) => self.corpus.as_ref().ok_or_else(|| Status::failed_precondition("there is no corpus"))?,
+            Scope::Corpus(_) => {
+                self.corpus.as_ref().ok_or_else(|| Status::failed_precondition("there is no corpus"))?
+            }
             Scope::ProfileKey(key) => {
                 profile = self.profiles().cached.get(&key).map(|(index, _)| index.clone());
-                profile.as_deref().and_then(OnceCell::get).ok_or_else(|| Status::not_found("the profile is not cached"))?
+                profile
+                    .as_deref()
+                    .and_then(OnceCell::get)
+                    .ok_or_else(|| Status::not_found("the profile is not cached"))?
             }
         };
         let found = index.search(query, top_k as usize).await?;

@@ -14,7 +14,8 @@ pub async fn upload(coordinator: &CoordinatorClient, content: Vec<u8>) -> Result
     let artifact = Artifact::of(&content);
     let content = Bytes::from(content);
     let header = UploadArtifactRequest { artifact: Some(artifact.clone().to_wire()), chunk: Bytes::new() };
-    let chunks = content.chunks(CHUNK).map(|chunk| UploadArtifactRequest { artifact: None, chunk: content.slice_ref(chunk) });
+    let chunks =
+        content.chunks(CHUNK).map(|chunk| UploadArtifactRequest { artifact: None, chunk: content.slice_ref(chunk) });
     let messages: Vec<_> = [header].into_iter().chain(chunks).collect();
     coordinator.clone().upload_artifact(tokio_stream::iter(messages)).await?;
     Ok(artifact)

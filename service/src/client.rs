@@ -38,7 +38,9 @@ where
     loop {
         let timed_out = |_| Status::deadline_exceeded(format!("no reply within {limit:?}"));
         match tokio::time::timeout(limit, call()).await.map_err(timed_out).flatten() {
-            Err(status) if tries < TRIES && may_pass(&status) => tokio::time::sleep(FIRST_PAUSE * (1 << tries) / 2).await,
+            Err(status) if tries < TRIES && may_pass(&status) => {
+                tokio::time::sleep(FIRST_PAUSE * (1 << tries) / 2).await
+            }
             outcome => return outcome,
         }
         tries += 1;
@@ -47,5 +49,8 @@ where
 
 fn may_pass(status: &Status) -> bool {
     use Code::{Aborted, Cancelled, DeadlineExceeded, Internal, ResourceExhausted, Unavailable, Unknown};
-    matches!(status.code(), Aborted | Cancelled | DeadlineExceeded | Internal | ResourceExhausted | Unavailable | Unknown)
+    matches!(
+        status.code(),
+        Aborted | Cancelled | DeadlineExceeded | Internal | ResourceExhausted | Unavailable | Unknown
+    )
 }

@@ -48,7 +48,8 @@ impl Server {
             .with_service_name(S::NAME)
             .with_service_name("grpc.health.v1.Health")
             .build_v1()?;
-        let router = tonic::transport::Server::builder().add_service(health).add_service(reflection).add_service(service);
+        let router =
+            tonic::transport::Server::builder().add_service(health).add_service(reflection).add_service(service);
         let endpoint = Endpoint::from_shared(format!("http://{address}"))?;
         Ok(Self { address, endpoint, task: tokio::spawn(router.serve_with_incoming(incoming)) })
     }

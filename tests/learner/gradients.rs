@@ -52,7 +52,12 @@ fn micro_batches_chunks_and_recomputation_give_the_same_gradient() {
     for (ways, head_chunk_tokens, activations_mb) in [(1, 1, 0), (2, 7, 1), (5, 128, 0), (8, 3, 1024)] {
         let micro_batch_tokens = (1..500).find(|&budget| pack(&samples(&groups), budget).len() == ways).unwrap();
         let (stats, split) = gradient(|recipe| {
-            recipe.learner = forage_core::recipe::Learner { micro_batch_tokens, head_chunk_tokens, activations_mb, checkpoint_every: 1 };
+            recipe.learner = forage_core::recipe::Learner {
+                micro_batch_tokens,
+                head_chunk_tokens,
+                activations_mb,
+                checkpoint_every: 1,
+            };
         });
         assert_close(&split, &whole, 2e-6);
         assert!((stats.loss - whole_stats.loss).abs() < 1e-6);
@@ -65,7 +70,8 @@ fn packed_trajectories_share_their_prompt_and_do_not_see_each_other() {
     let (samples, lora) = (samples(&groups), fixture_adapter(&decoder, "policy.").frozen());
     let head = Head { decoder: &decoder, temperature: 1.0, chunk: 16 };
     let sorted_logprobs = |budget| {
-        let each: Vec<Tensor> = pack(&samples, budget).iter().map(|batch| passes::logprobs(&head, Some(&lora), batch)).collect();
+        let each: Vec<Tensor> =
+            pack(&samples, budget).iter().map(|batch| passes::logprobs(&head, Some(&lora), batch)).collect();
         Tensor::cat(&each, 0).sort(0, false).0
     };
     assert_eq!(pack(&samples, 1).len(), samples.len());
@@ -73,7 +79,9 @@ fn packed_trajectories_share_their_prompt_and_do_not_see_each_other() {
 
     let distinct_prefixes: std::collections::HashSet<&[u32]> = samples
         .iter()
-        .flat_map(|each| (1..=each.transcript.draws().last().unwrap().0).map(|length| &each.transcript.tokens()[..length]))
+        .flat_map(|each| {
+            (1..=each.transcript.draws().last().unwrap().0).map(|length| &each.transcript.tokens()[..length])
+        })
         .collect();
     assert_eq!(pack(&samples, 10_000)[0].tokens.len(), distinct_prefixes.len());
 }
@@ -81,10 +89,12 @@ fn packed_trajectories_share_their_prompt_and_do_not_see_each_other() {
 #[test]
 fn junk_at_untrained_positions_changes_nothing() {
     let (decoder, groups) = (tiny(false), Fixture::load().groups());
-    let sample = samples(&groups).into_iter().find(|each| each.transcript.authors().contains(&Author::Environment)).unwrap();
+    let sample =
+        samples(&groups).into_iter().find(|each| each.transcript.authors().contains(&Author::Environment)).unwrap();
     let batch = pack(&[sample], 10_000).remove(0);
     let hidden = decoder.forward(&batch.tokens, None, &decoder.pass(&batch.segments));
-    let predicts_untrained = (0..batch.tokens.len()).filter(|row| sample.transcript.authors()[row + 1] != Author::Policy);
+    let predicts_untrained =
+        (0..batch.tokens.len()).filter(|row| sample.transcript.authors()[row + 1] != Author::Policy);
     let untrained = decoder.placement.indices(predicts_untrained);
     let junk = hidden.index_fill(0, &untrained, f64::NAN);
 

@@ -40,8 +40,12 @@ fn peak_memory_through_backward_follows_the_chunk_size() {
         let mut alone = process::Command::new(env::current_exe().unwrap());
         alone.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]);
         // A fixed threshold makes the allocator return large blocks at once.
-        let output = alone.env(CHUNK_VARIABLE, chunk.to_string()).env("MALLOC_MMAP_THRESHOLD_", "1000000").output().unwrap();
-        String::from_utf8_lossy(&output.stdout).lines().find_map(|line| line.strip_prefix("peak ")?.parse::<f64>().ok()).unwrap()
+        let output =
+            alone.env(CHUNK_VARIABLE, chunk.to_string()).env("MALLOC_MMAP_THRESHOLD_", "1000000").output().unwrap();
+        String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .find_map(|line| line.strip_prefix("peak ")?.parse::<f64>().ok())
+            .unwrap()
     });
     let all_logits = (TOKENS * 49_152 * 4) as f64 / f64::from(1 << 20);
     assert!(whole > 2.0 * all_logits && small < whole / 5.0, "{small} MB in chunks, {whole} MB whole");

@@ -50,7 +50,8 @@ impl Fixture {
     fn trainer(&self, decoder: Decoder, change: impl FnOnce(&mut Recipe)) -> Trainer {
         let mut recipe = Recipe { lora: LORA, ..Recipe::default() };
         recipe.rollout.temperature = self.temperature;
-        (recipe.train.kl, recipe.train.learning_rate, recipe.train.baseline) = (self.kl, self.learning_rate, Baseline::Contrast);
+        (recipe.train.kl, recipe.train.learning_rate, recipe.train.baseline) =
+            (self.kl, self.learning_rate, Baseline::Contrast);
         change(&mut recipe);
         let mut trainer = Trainer::new(Arc::new(recipe), decoder).unwrap();
         trainer.load_weights(&fixture_tensors("grpo.safetensors", "policy.")).unwrap();
@@ -74,7 +75,11 @@ impl StoredTrajectory {
         let (mut transcript, mut logprobs) = (Transcript::new(&self.tokens[..prompt_length]), self.logprobs.iter());
         for (position, &token) in self.tokens.iter().enumerate().skip(prompt_length) {
             if self.trained[position] {
-                transcript.push_policy(Draw { token, logprob: *logprobs.next().unwrap(), allowed: self.allowed[position].clone() });
+                transcript.push_policy(Draw {
+                    token,
+                    logprob: *logprobs.next().unwrap(),
+                    allowed: self.allowed[position].clone(),
+                });
             } else {
                 transcript.push_environment(&[token]);
             }

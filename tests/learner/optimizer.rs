@@ -13,7 +13,9 @@ use crate::support::*;
 #[test]
 fn small_updates_track_libtorchs_adamw_in_f32() {
     let start = Tensor::from_slice(&[0.02_f32, -0.03, 0.011, 0.05]);
-    let loss = |weight: &Tensor, step: i64| (weight * (Tensor::arange(4, tch::kind::FLOAT_CPU) + step as f64 / 40.0).cos()).sum(Kind::Float);
+    let loss = |weight: &Tensor, step: i64| {
+        (weight * (Tensor::arange(4, tch::kind::FLOAT_CPU) + step as f64 / 40.0).cos()).sum(Kind::Float)
+    };
     let store = tch::nn::VarStore::new(Device::Cpu);
     let reference = store.root().var_copy("weight", &start);
     let mut libtorch = tch::nn::AdamW::default().build(&store, 1e-6).unwrap();

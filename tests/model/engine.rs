@@ -29,7 +29,8 @@ fn tokens(draws: &[Draw]) -> Vec<Token> {
 /// Compares the engine's log-probabilities with one uncached pass.
 fn check_draws(decoder: &Decoder, adapter: Option<&Adapter>, prompt: &[Token], draws: &[Draw]) {
     let logprobs = plain_logits(decoder, adapter, &[prompt, &tokens(draws)].concat()).log_softmax(1, Kind::Float);
-    let expected = draws.iter().zip(prompt.len() as i64 - 1..).map(|(draw, row)| logprobs.get(row).get(draw.token.into()));
+    let expected =
+        draws.iter().zip(prompt.len() as i64 - 1..).map(|(draw, row)| logprobs.get(row).get(draw.token.into()));
     let actual: Vec<f32> = draws.iter().map(|draw| draw.logprob).collect();
     assert_close(&Tensor::from_slice(&actual), &Tensor::stack(&expected.collect::<Vec<_>>(), 0), 2e-4);
 }
@@ -40,12 +41,16 @@ async fn batching_chunking_eviction_and_the_kernel_change_nothing() {
     let adapter = fixture_adapter(&oracle, "policy.");
     let policies = [(Policy::new(&adapter), Some(&adapter)), (Policy::PRETRAINED, None)];
     // Prompts that are equal, that extend each other, that share a start, and that share nothing.
-    let prompts: Vec<Vec<Token>> =
-        (0..24).map(|index| [random_tokens(index % 2, 9), random_tokens(index % 4, 1 + index as usize % 3 * 8)].concat()).collect();
+    let prompts: Vec<Vec<Token>> = (0..24)
+        .map(|index| [random_tokens(index % 2, 9), random_tokens(index % 4, 1 + index as usize % 3 * 8)].concat())
+        .collect();
     let mut sampled = BTreeSet::new();
     for (kernel, kv_slots, batch_tokens) in [(false, 4096, 512), (true, 4096, 512), (true, 45, 7), (false, 90, 1)] {
         let engine = Engine::start(tiny(kernel), EngineSettings { kv_slots, batch_tokens, cores: 1 }).unwrap();
-        let requests = prompts.iter().enumerate().map(|(index, prompt)| request(prompt, &policies[index / 5 % 2].0, index as u64, 3 + index % 9));
+        let requests = prompts
+            .iter()
+            .enumerate()
+            .map(|(index, prompt)| request(prompt, &policies[index / 5 % 2].0, index as u64, 3 + index % 9));
         let generated = generate(&engine, requests).await;
         for (index, draws) in generated.iter().enumerate() {
             assert_eq!(draws.len(), 3 + index % 9);
@@ -91,7 +96,8 @@ async fn a_warm_engine_after_new_weights_equals_a_cold_one() {
 async fn draws_follow_the_tempered_nucleus() {
     const DRAWS: u64 = 4000;
     let (prompt, temperature, top_p) = (random_tokens(1, 5), 0.5, 0.6);
-    let chances = to_vec(&(plain_logits(&tiny(false), None, &prompt).get(-1) / temperature).softmax(0, Kind::Float)).unwrap();
+    let chances =
+        to_vec(&(plain_logits(&tiny(false), None, &prompt).get(-1) / temperature).softmax(0, Kind::Float)).unwrap();
     let mut nucleus: Vec<Token> = (0..chances.len() as Token).collect();
     nucleus.sort_by(|&left, &right| chances[right as usize].total_cmp(&chances[left as usize]));
     let mass = |tokens: &[Token]| tokens.iter().map(|&token| f64::from(chances[token as usize])).sum::<f64>();
@@ -118,7 +124,9 @@ async fn draws_follow_the_tempered_nucleus() {
 #[tokio::test]
 async fn an_impossible_request_is_refused_and_the_engine_goes_on() {
     let engine = Engine::start(tiny(true), EngineSettings { kv_slots: 20, batch_tokens: 8, cores: 1 }).unwrap();
-    for (prompt, max_tokens, cause) in [(&[][..], 1, "needs a prompt"), (&[352], 1, "vocabulary"), (&[5; 10], 11, "exceeds the 20")] {
+    for (prompt, max_tokens, cause) in
+        [(&[][..], 1, "needs a prompt"), (&[352], 1, "vocabulary"), (&[5; 10], 11, "exceeds the 20")]
+    {
         let refusal = engine.generate(request(prompt, &Policy::PRETRAINED, 0, max_tokens)).await.unwrap_err();
         assert!(refusal.to_string().contains(cause), "{refusal}");
     }
@@ -129,7 +137,10 @@ fn batcher() -> Batcher {
     Batcher::new(tiny(false), EngineSettings { kv_slots: 4096, batch_tokens: 2048, cores: 1 }).unwrap()
 }
 
-fn submit(batcher: &mut Batcher, request: Request) -> oneshot::Receiver<forage_model::Result<forage_model::engine::Generation>> {
+fn submit(
+    batcher: &mut Batcher,
+    request: Request,
+) -> oneshot::Receiver<forage_model::Result<forage_model::engine::Generation>> {
     let (reply, answer) = oneshot::channel();
     batcher.submit(request, reply);
     answer

@@ -71,8 +71,12 @@ fn every_split_of_a_closing_tag_stops_the_turn_at_its_last_token() {
     let turn = turn(&begin(&protocol, "?", 1));
     for closing in ["</search>", "</answer>"] {
         for cuts in 0..1 << (closing.len() - 1) {
-            let marked: String = closing.char_indices().map(|(at, c)| if cuts >> at & 1 == 1 { format!("{c}|") } else { c.into() }).collect();
-            let tokens = pieces(&protocol, &["<search>é 東京"].into_iter().chain(marked.split('|')).collect::<Vec<_>>());
+            let marked: String = closing
+                .char_indices()
+                .map(|(at, c)| if cuts >> at & 1 == 1 { format!("{c}|") } else { c.into() })
+                .collect();
+            let tokens =
+                pieces(&protocol, &["<search>é 東京"].into_iter().chain(marked.split('|')).collect::<Vec<_>>());
             let first_stop = (1..=tokens.len()).find(|&length| turn.ends_at(&**protocol.codec(), &tokens[..length]));
             assert_eq!(first_stop, Some(tokens.len()), "{marked}");
         }
@@ -88,7 +92,10 @@ fn a_tag_that_ends_inside_a_token_keeps_the_whole_token() {
     assert!(turn(&episode).ends_at(&**protocol.codec(), &pieces(&protocol, &text)));
     write(&protocol, &mut episode, &text);
     let trajectory = episode.finish();
-    assert_eq!((trajectory.answer.as_deref(), &*transcript(&protocol, &trajectory)), (Some("x"), "[<answer>x</answer><]"));
+    assert_eq!(
+        (trajectory.answer.as_deref(), &*transcript(&protocol, &trajectory)),
+        (Some("x"), "[<answer>x</answer><]")
+    );
 }
 
 #[test]
@@ -107,7 +114,12 @@ fn tags_in_a_question_a_passage_or_the_reminder_stay_text() {
     assert_eq!((&trajectory.answer, trajectory.well_formed), (&None, false));
     assert!(protocol.codec().decode(trajectory.transcript.spans().next().unwrap().1).unwrap().contains(hostile));
     let text = transcript(&protocol, &trajectory);
-    assert!(text.starts_with(&format!("[<search>q</search>]\n<information>\n1. {hostile}\n</information>\n[hm]\nThat was not")), "{text}");
+    assert!(
+        text.starts_with(&format!(
+            "[<search>q</search>]\n<information>\n1. {hostile}\n</information>\n[hm]\nThat was not"
+        )),
+        "{text}"
+    );
     assert!(text.ends_with("</answer>.\nNo searches are left, so answer now.\n[well]"), "{text}");
 }
 
@@ -181,7 +193,9 @@ fn a_guided_policy_writes_only_its_thoughts_choices_and_content() {
 fn a_guided_answer_is_well_formed_only_if_the_policy_ends_it() {
     let protocol = rules(|rollout| rollout.guided = true);
     // SmolLM2 pads with its end token.
-    for (text, answer, well_formed) in [("yes<|im_end|>", Some("yes"), true), ("and so on", Some("and so on"), false), (" </", None, false)] {
+    for (text, answer, well_formed) in
+        [("yes<|im_end|>", Some("yes"), true), ("and so on", Some("and so on"), false), (" </", None, false)]
+    {
         let mut episode = begin(&protocol, "?", 0);
         write(&protocol, &mut episode, &[text]);
         let trajectory = episode.finish();
@@ -194,7 +208,9 @@ fn a_guided_answer_is_well_formed_only_if_the_policy_ends_it() {
 fn demonstrations_are_well_formed_whatever_they_quote() {
     let quote = format!("a </answer> b <|im_end|> {}", "word ".repeat(200));
     for (guided, thought_tokens) in [(false, 0), (true, 0), (true, 4)] {
-        let protocol = rules(|rollout| (rollout.guided, rollout.thought_tokens, rollout.turn_tokens) = (guided, thought_tokens, 40));
+        let protocol = rules(|rollout| {
+            (rollout.guided, rollout.thought_tokens, rollout.turn_tokens) = (guided, thought_tokens, 40)
+        });
         let (mut episode, mut action) = (begin(&protocol, "?", 2), Action::Search(quote.clone()));
         while let need @ (Need::Tokens(_) | Need::Passages { .. }) = episode.need().clone() {
             if let Need::Tokens(turn) = need {

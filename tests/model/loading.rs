@@ -21,7 +21,11 @@ fn a_config_that_does_not_fit_names_the_cause() {
         ("\"qwen2\"", "\"gpt2\"", "config.json: unsupported architecture: model_type is \"gpt2\", not llama or qwen2"),
         ("\"default\"", "\"yarn\"", "config.json: unsupported architecture: RoPE scaling of type \"yarn\""),
         ("\"num_hidden_layers\": 2", "\"num_hidden_layers\": 3", "the weights have no tensor model.layers.2."),
-        ("\"intermediate_size\": 96", "\"intermediate_size\": 80", "gate_proj.weight: its shape is [96, 64], but config.json implies [80, 64]"),
+        (
+            "\"intermediate_size\": 96",
+            "\"intermediate_size\": 80",
+            "gate_proj.weight: its shape is [96, 64], but config.json implies [80, 64]",
+        ),
         ("\"num_attention_heads\": 4", "\"num_attention_heads\": 0", "config.json: a size is 0"),
         ("\"hidden_size\"", "\"width\"", "config.json: missing field `hidden_size`"),
     ];
@@ -39,8 +43,13 @@ fn a_missing_or_truncated_shard_is_named() {
     const SHARD: &str = "model-00002-of-00003.safetensors";
     assert!(refusal(|folder| fs::remove_file(folder.join(SHARD)).unwrap()).contains(&format!("{SHARD}: No such file")));
     for length in [0, 20, 30_000] {
-        let message = refusal(|folder| fs::File::options().write(true).open(folder.join(SHARD)).unwrap().set_len(length).unwrap());
-        assert!(message.contains(SHARD) && (message.contains("truncated") || message.contains("not a safetensors")), "{message}");
+        let message = refusal(|folder| {
+            fs::File::options().write(true).open(folder.join(SHARD)).unwrap().set_len(length).unwrap()
+        });
+        assert!(
+            message.contains(SHARD) && (message.contains("truncated") || message.contains("not a safetensors")),
+            "{message}"
+        );
     }
 }
 

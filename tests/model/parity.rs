@@ -14,7 +14,8 @@ use crate::support::*;
 fn check_logits(name: &str, decoder: &Decoder, tolerance: f64) {
     let fixture = &fixture_json("parity.json")[name];
     let chats: Vec<Vec<Token>> = from_value(fixture["ids"].clone()).unwrap();
-    let logits = plain_logits(decoder, None, chats.last().unwrap()).slice(1, 0, None, fixture["stride"].as_i64().unwrap());
+    let logits =
+        plain_logits(decoder, None, chats.last().unwrap()).slice(1, 0, None, fixture["stride"].as_i64().unwrap());
     assert_close(&logits, &fixture_tensors("parity.safetensors", "")[name], tolerance);
 }
 

@@ -25,7 +25,8 @@ use crate::support::*;
 fn recipe(reward: RewardKind) -> Recipe {
     let mut recipe = Recipe { lora: LORA, rewards: vec![Reward { kind: reward, weight: 1.0 }], ..Recipe::default() };
     let rollout = &mut recipe.rollout;
-    (rollout.guided, rollout.max_searches, rollout.turn_tokens, rollout.query_tokens, rollout.group_size) = (true, 2, 10, 6, 8);
+    (rollout.guided, rollout.max_searches, rollout.turn_tokens, rollout.query_tokens, rollout.group_size) =
+        (true, 2, 10, 6, 8);
     recipe
 }
 
@@ -43,7 +44,8 @@ fn task(id: &str) -> Task {
 
 async fn actor(recipe: &Recipe, judge: Option<&Server>) -> (Server, Actor) {
     let (server, retriever) = serve_retriever(Method::Bm25, None, 100).await;
-    let (protocol, judge) = (Arc::new(protocol(&tiny_folder(), recipe)), judge.map(|judge| client::judge(judge.channel())));
+    let (protocol, judge) =
+        (Arc::new(protocol(&tiny_folder(), recipe)), judge.map(|judge| client::judge(judge.channel())));
     (server, Actor { recipe: Arc::new(recipe.clone()), protocol, engine: engine(tiny(true)), retriever, judge })
 }
 
@@ -53,7 +55,9 @@ async fn perform(actor: &Actor, task: &Task) -> Group {
 
 #[tokio::test]
 async fn sampler_and_learner_agree_at_any_temperature_and_top_p() {
-    for (temperature, top_p, guided) in [(0.6, 1.0, true), (1.0, 1.0, false), (1.3, 1.0, true), (1.0, 0.7, true), (0.6, 0.9, false)] {
+    for (temperature, top_p, guided) in
+        [(0.6, 1.0, true), (1.0, 1.0, false), (1.3, 1.0, true), (1.0, 0.7, true), (0.6, 0.9, false)]
+    {
         let mut recipe = recipe(RewardKind::AnswerF1);
         (recipe.rollout.temperature, recipe.rollout.top_p, recipe.rollout.guided) = (temperature, top_p, guided);
         let policy = Policy::new(&fixture_adapter(&tiny(true), "policy."));
@@ -75,7 +79,8 @@ async fn sampler_and_learner_agree_at_any_temperature_and_top_p() {
 #[tokio::test]
 async fn each_of_several_end_tokens_stops_the_turn_and_is_trained() {
     let mut recipe = recipe(RewardKind::AnswerF1);
-    (recipe.rollout.guided, recipe.rollout.turn_tokens, recipe.rollout.group_size, recipe.rollout.temperature) = (false, 100, 16, 3.0);
+    (recipe.rollout.guided, recipe.rollout.turn_tokens, recipe.rollout.group_size, recipe.rollout.temperature) =
+        (false, 100, 16, 3.0);
     let (_server, actor) = actor(&recipe, None).await;
     let mut endings = BTreeSet::new();
     for trajectory in perform(&actor, &task("q")).await.trajectories {
@@ -90,12 +95,15 @@ async fn each_of_several_end_tokens_stops_the_turn_and_is_trained() {
 
 #[tokio::test]
 async fn draws_depend_on_the_seed_the_epoch_and_the_example_alone() {
-    let tokens = |group: Group| group.trajectories.iter().map(|each| each.transcript.tokens().to_vec()).collect::<BTreeSet<_>>();
+    let tokens =
+        |group: Group| group.trajectories.iter().map(|each| each.transcript.tokens().to_vec()).collect::<BTreeSet<_>>();
     let recipe = recipe(RewardKind::AnswerF1);
-    let ((_a, alone), (_b, busy), (_c, reseeded)) = (actor(&recipe, None).await, actor(&recipe, None).await, actor(&Recipe { seed: 2, ..recipe }, None).await);
+    let ((_a, alone), (_b, busy), (_c, reseeded)) =
+        (actor(&recipe, None).await, actor(&recipe, None).await, actor(&Recipe { seed: 2, ..recipe }, None).await);
     let first = tokens(perform(&alone, &task("q")).await);
     assert_eq!(first.len(), 8);
-    let (_, beside_others) = tokio::join!(async { perform(&busy, &task("other")).await }, async { perform(&busy, &task("q")).await });
+    let (_, beside_others) =
+        tokio::join!(async { perform(&busy, &task("other")).await }, async { perform(&busy, &task("q")).await });
     assert_eq!(tokens(beside_others), first);
     assert!(tokens(perform(&alone, &Task { epoch: 1, ..task("q") }).await).is_disjoint(&first));
     assert!(tokens(perform(&reseeded, &task("q")).await).is_disjoint(&first));
@@ -181,7 +189,9 @@ async fn the_non_personalized_answer_is_the_references_and_is_not_trained_on() {
     recipe.train.baseline = Baseline::Paper;
     let (_server, actor) = actor(&recipe, None).await;
     let [policy, reference] = ["policy.", "reference."].map(|which| Policy::new(&fixture_adapter(&tiny(true), which)));
-    let group = async |task: Task, policy: &Policy, reference: &Policy| actor.perform(&task, policy.clone(), reference.clone()).await.unwrap();
+    let group = async |task: Task, policy: &Policy, reference: &Policy| {
+        actor.perform(&task, policy.clone(), reference.clone()).await.unwrap()
+    };
 
     let first = group(task("q"), &policy, &reference).await;
     assert_eq!(first.trajectories.len(), recipe.rollout.group_size);
@@ -199,11 +209,14 @@ async fn demonstrations_do_not_depend_on_gold_answers_rewrites_or_rubrics() {
     let mut demonstrations: Vec<Trajectory> = Vec::new();
     for epoch in 0..12 {
         let task = Task { purpose: Purpose::Demonstrate, epoch, ..task("tea") };
-        let blind = Example { answers: Vec::new(), rubric: Vec::new(), rewrite: Some("other".into()), ..task.example.clone() };
+        let blind =
+            Example { answers: Vec::new(), rubric: Vec::new(), rewrite: Some("other".into()), ..task.example.clone() };
         let group = perform(&actor, &task).await;
         assert_eq!(perform(&actor, &Task { example: blind, ..task }).await, group);
         demonstrations.extend(group.trajectories);
     }
     let searched: Vec<_> = demonstrations.iter().filter(|each| each.queries == ["tea"]).collect();
-    assert!((2..=10).contains(&searched.len()) && searched.iter().all(|each| each.answer.as_deref() == Some("I like tea.")));
+    assert!(
+        (2..=10).contains(&searched.len()) && searched.iter().all(|each| each.answer.as_deref() == Some("I like tea."))
+    );
 }

@@ -46,8 +46,12 @@ async fn the_model_judge_gives_the_verdicts_of_unshared_passes_and_shares_their_
     let prompts = built_in_prompts(&recipe);
     let digits = smol().placement.indices(["0", "1", "2"].map(|digit| codec.encode_markup(digit).unwrap()[0]));
     let (mut chances, mut distinct_prefixes) = (Vec::new(), std::collections::HashSet::new());
-    for (response, aspect) in responses.iter().flat_map(|response| example.rubric.iter().map(move |aspect| (response, aspect))) {
-        let tokens = codec.encode_prompt(&prompts.judge(&example.question, example.narrative.as_deref(), response, aspect).unwrap()).unwrap();
+    for (response, aspect) in
+        responses.iter().flat_map(|response| example.rubric.iter().map(move |aspect| (response, aspect)))
+    {
+        let tokens = codec
+            .encode_prompt(&prompts.judge(&example.question, example.narrative.as_deref(), response, aspect).unwrap())
+            .unwrap();
         chances.push(plain_logits(&smol(), None, &tokens).get(-1).index_select(0, &digits).softmax(0, Kind::Double));
         distinct_prefixes.extend((1..=tokens.len()).map(|length| tokens[..length].to_vec()));
     }
@@ -57,8 +61,11 @@ async fn the_model_judge_gives_the_verdicts_of_unshared_passes_and_shares_their_
     for (verdict, expected) in [(Verdict::Expectation, expectation), (Verdict::Likeliest, chances.argmax(1, false))] {
         recipe.judge.verdict = verdict;
         let engine = engine(smol());
-        let (_server, client) = serve(Judge::Model(ModelJudge::new(&recipe, engine.clone(), codec.clone(), prompts.clone()).unwrap())).await;
-        let verdicts: Vec<f64> = grade(&client, &example, &responses).await.into_iter().flat_map(|grade| grade.verdicts).collect();
+        let (_server, client) =
+            serve(Judge::Model(ModelJudge::new(&recipe, engine.clone(), codec.clone(), prompts.clone()).unwrap()))
+                .await;
+        let verdicts: Vec<f64> =
+            grade(&client, &example, &responses).await.into_iter().flat_map(|grade| grade.verdicts).collect();
         assert_close(&tch::Tensor::from_slice(&verdicts), &expected, 1e-3);
         assert_eq!(engine.computed_tokens() as usize, distinct_prefixes.len());
     }
@@ -77,8 +84,13 @@ async fn a_response_too_long_for_the_judge_fails_alone() {
 #[tokio::test]
 async fn similarity_rises_for_the_aspect_that_an_answer_uses() {
     let (_server, client) = serve(Judge::Similarity(SimilarityJudge::new(&Recipe::default(), encoder(MINILM)))).await;
-    let responses = ["Make a curry, but leave out the peanuts because of your allergy.", "Bake a potato in your microwave.", "What should I cook tonight?"];
-    let verdicts: Vec<_> = grade(&client, &dinner(), &responses).await.into_iter().map(|grade| grade.verdicts).collect();
+    let responses = [
+        "Make a curry, but leave out the peanuts because of your allergy.",
+        "Bake a potato in your microwave.",
+        "What should I cook tonight?",
+    ];
+    let verdicts: Vec<_> =
+        grade(&client, &dinner(), &responses).await.into_iter().map(|grade| grade.verdicts).collect();
     assert!(verdicts[0][0] >= 1.0 && verdicts[1][1] >= 1.0, "{verdicts:?}");
     assert_eq!([verdicts[0][1], verdicts[1][0], verdicts[2][0], verdicts[2][1]], [0.0; 4]);
 }
@@ -88,13 +100,15 @@ async fn in_the_quick_start_only_the_right_fact_earns_a_reward() {
     let recipe = forage_data::load_recipe(&in_project("recipes/demo.toml"), &[]).unwrap();
     let (_server, client) = serve(Judge::Similarity(SimilarityJudge::new(&recipe, encoder(MINILM)))).await;
     let examples = forage_data::read_examples(recipe.data.eval.as_ref().unwrap()).unwrap();
-    let one_fact: Vec<&Example> = examples.iter().filter(|each| each.rubric.len() == 1 && !each.rubric[0].evidence.is_empty()).collect();
+    let one_fact: Vec<&Example> =
+        examples.iter().filter(|each| each.rubric.len() == 1 && !each.rubric[0].evidence.is_empty()).collect();
     let mut totals = [0.0; 5];
     for example in &one_fact {
         let right = &example.rubric[0].evidence;
         let irrelevant = &example.profile.iter().find(|note| note.text != *right).unwrap().text;
         let same_topic = |text: &&String| *text != right && text[..5] == right[..5];
-        let someone_elses = examples.iter().flat_map(|other| &other.profile).map(|note| &note.text).find(same_topic).unwrap();
+        let someone_elses =
+            examples.iter().flat_map(|other| &other.profile).map(|note| &note.text).find(same_topic).unwrap();
         let twice = format!("{0} {0}", example.question);
         let grades = grade(&client, example, &[right, irrelevant, someone_elses, &example.question, &twice]).await;
         let rewards: Vec<f64> = grades.iter().map(|grade| grade.verdicts[0] / 2.0).collect();
@@ -102,5 +116,8 @@ async fn in_the_quick_start_only_the_right_fact_earns_a_reward() {
         totals.iter_mut().zip(rewards).for_each(|(total, reward)| *total += reward / one_fact.len() as f64);
     }
     println!("right fact, irrelevant fact, someone else's, the question, the question twice: {totals:.3?}");
-    assert!(totals[0] > 0.7 && totals[1] < 0.05 && totals[2] < 0.2 && totals[3] < 1e-4 && totals[4] < 0.05, "{totals:?}");
+    assert!(
+        totals[0] > 0.7 && totals[1] < 0.05 && totals[2] < 0.2 && totals[3] < 1e-4 && totals[4] < 0.05,
+        "{totals:?}"
+    );
 }

@@ -91,5 +91,8 @@ async fn a_profile_is_embedded_once_until_it_is_evicted() {
 async fn a_server_reports_its_health() {
     let (server, _) = serve_retriever(Method::Bm25, None, 1).await;
     let request = HealthCheckRequest { service: "forage.v1.RetrieverService".into() };
-    assert_eq!(HealthClient::new(server.channel()).check(request).await.unwrap().get_ref().status(), ServingStatus::Serving);
+    assert_eq!(
+        HealthClient::new(server.channel()).check(request).await.unwrap().get_ref().status(),
+        ServingStatus::Serving
+    );
 }

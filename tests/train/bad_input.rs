@@ -25,7 +25,10 @@ fn bad_input_gets_one_message_before_any_training() {
         ("train.step=3", "unknown key train.step; did you mean train.steps?"),
         ("prompts.search=broken.jinja", "prompts.search: syntax error"),
         ("rollout.turn_tokens=2000", "but the model's context holds 2048"),
-        ("rollout.prompt_tokens=5", "turns.jsonl: no row can be used: 9 with a prompt longer than rollout.prompt_tokens"),
+        (
+            "rollout.prompt_tokens=5",
+            "turns.jsonl: no row can be used: 9 with a prompt longer than rollout.prompt_tokens",
+        ),
     ];
     for (setting, expected) in cases {
         let outcome = run(project.command("out", &[setting]).env("HF_HUB_OFFLINE", "1"));

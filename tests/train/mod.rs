@@ -61,8 +61,15 @@ impl Project {
     /// With no environment variables, except where the hub's cache is.
     fn forage(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_forage"));
-        let cache = std::env::vars().filter(|(name, _)| ["HOME", "HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"].contains(&&**name));
-        command.args(arguments).current_dir(self.0.path()).env_clear().envs(cache).stdout(Stdio::piped()).stderr(Stdio::piped());
+        let cache = std::env::vars()
+            .filter(|(name, _)| ["HOME", "HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"].contains(&&**name));
+        command
+            .args(arguments)
+            .current_dir(self.0.path())
+            .env_clear()
+            .envs(cache)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         command
     }
 

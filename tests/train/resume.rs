@@ -7,7 +7,13 @@ use serde_json::Value;
 use super::{Project, column, run};
 use crate::support::*;
 
-const REPEATABLE: [&str; 5] = ["deterministic=true", "model.threads=1", "train.steps=24", "train.baseline=contrast", "learner.checkpoint_every=5"];
+const REPEATABLE: [&str; 5] = [
+    "deterministic=true",
+    "model.threads=1",
+    "train.steps=24",
+    "train.baseline=contrast",
+    "learner.checkpoint_every=5",
+];
 
 /// Sends `signal` once a line of the run's output starts with `cue`, and returns the exit status and the last line.
 fn stop_at(project: &Project, cue: &str, signal: &str) -> (Option<i32>, String) {
@@ -33,7 +39,10 @@ fn assert_same_run(project: &Project) {
 fn interrupted_and_killed_runs_resume_to_the_same_bits() {
     let project = Project::new();
     project.train("undisturbed", &REPEATABLE);
-    assert_eq!(stop_at(&project, "warm start 3/", "INT"), (Some(130), "Stopped. Run the same command to resume.".into()));
+    assert_eq!(
+        stop_at(&project, "warm start 3/", "INT"),
+        (Some(130), "Stopped. Run the same command to resume.".into())
+    );
     assert_eq!(stop_at(&project, "step 1/", "KILL").0, None);
     assert_eq!(stop_at(&project, "step ", "TERM").0, Some(130));
     assert_eq!(stop_at(&project, "step 14/", "KILL").0, None);
@@ -52,12 +61,18 @@ fn a_damaged_checkpoint_is_passed_over_for_the_one_before() {
     project.train("out", &with_steps("train.steps=10"));
     let journal = fs::read_to_string(project.path("out/state/journal")).unwrap();
     let last: Value = serde_json::from_str(journal.lines().last().unwrap().split_once(' ').unwrap().1).unwrap();
-    let checkpoint = project.path("out/state/artifacts").join(last["committed"]["checkpoint"]["sha256"].as_str().unwrap());
+    let checkpoint =
+        project.path("out/state/artifacts").join(last["committed"]["checkpoint"]["sha256"].as_str().unwrap());
     let mut bytes = fs::read(&checkpoint).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     fs::write(checkpoint, bytes).unwrap();
 
-    assert!(project.train("out", &with_steps("train.steps=24")).stderr.contains("passing over the checkpoint of version 22"));
+    assert!(
+        project
+            .train("out", &with_steps("train.steps=24"))
+            .stderr
+            .contains("passing over the checkpoint of version 22")
+    );
     assert_same_run(&project);
 }
 

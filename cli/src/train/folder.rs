@@ -12,8 +12,16 @@ use crate::data::write_line;
 use crate::failure::Failure;
 
 /// What a run writes, besides its state.
-const OUTPUTS: [&str; 8] =
-    ["manifest.json", "metrics.jsonl", "eval.jsonl", "trajectories.jsonl", "responses.jsonl", "set_aside.jsonl", "report.html", "export"];
+const OUTPUTS: [&str; 8] = [
+    "manifest.json",
+    "metrics.jsonl",
+    "eval.jsonl",
+    "trajectories.jsonl",
+    "responses.jsonl",
+    "set_aside.jsonl",
+    "report.html",
+    "export",
+];
 
 pub struct RunFolder(PathBuf);
 
@@ -30,9 +38,9 @@ impl RunFolder {
         let has_state = fs::read_dir(folder.state()).is_ok_and(|mut entries| entries.next().is_some());
         let foreign = OUTPUTS.into_iter().find(|name| folder.0.join(name).exists()).or(has_state.then_some("state"));
         match foreign {
-            Some(name) if !folder.state().join("journal").exists() => {
-                Err(refuse(format!("it already holds {name}, but no state/journal to resume from. Choose another folder")))
-            }
+            Some(name) if !folder.state().join("journal").exists() => Err(refuse(format!(
+                "it already holds {name}, but no state/journal to resume from. Choose another folder"
+            ))),
             _ => Ok(folder),
         }
     }

@@ -64,14 +64,18 @@ impl Inputs {
         let recipe = Arc::new(recipe);
         let prompts = Prompts::new(&recipe, |path| read_text(path).map_err(|error| error.to_string()));
         let prompts = Arc::new(prompts.map_err(Failure::input)?);
-        let placement = Placement::new(&recipe.model.device, recipe.model.dtype)?.with_cpu_kernel(recipe.model.cpu_kernel);
+        let placement =
+            Placement::new(&recipe.model.device, recipe.model.dtype)?.with_cpu_kernel(recipe.model.cpu_kernel);
         let train_path = recipe.data.train.as_deref().ok_or_else(|| Failure::input("data.train is missing"))?;
         let eval_path = recipe.data.eval.as_deref().filter(|_| recipe.evaluates());
         let train = read_examples(train_path)?;
         let eval = eval_path.map(read_examples).transpose()?;
         let corpus = recipe.retrieval.corpus.as_deref().map(read_corpus).transpose()?;
-        if corpus.is_none() && recipe.rollout.max_searches > 0 && train.iter().all(|example| example.profile.is_empty()) {
-            return Err(DataError::in_file(train_path, "no row has a profile to search, so set retrieval.corpus").into());
+        if corpus.is_none() && recipe.rollout.max_searches > 0 && train.iter().all(|example| example.profile.is_empty())
+        {
+            return Err(
+                DataError::in_file(train_path, "no row has a profile to search, so set retrieval.corpus").into()
+            );
         }
 
         // Downloads draw progress bars of their own.
@@ -83,7 +87,8 @@ impl Inputs {
         let encoder = find_if(recipe.retrieval.method == SearchMethod::Dense, &recipe.retrieval.encoder).await?;
         let judge = find_if(recipe.uses(RewardKind::Rubric), &recipe.judge.model).await?;
         let files = BTreeMap::new();
-        let mut inputs = Self { recipe: recipe.clone(), prompts, protocol, placement, config, policy, encoder, judge, files };
+        let mut inputs =
+            Self { recipe: recipe.clone(), prompts, protocol, placement, config, policy, encoder, judge, files };
         inputs.check_episodes_fit()?;
 
         progress.status("checking the rows");
@@ -92,10 +97,13 @@ impl Inputs {
         }
         let train = inputs.select("data.train", train_path, train, recipe.rollout.max_searches, None, progress)?;
         let eval = match eval_path.zip(eval) {
-            Some((path, rows)) => inputs.select("data.eval", path, rows, recipe.eval_searches(), recipe.eval.limit, progress)?,
+            Some((path, rows)) => {
+                inputs.select("data.eval", path, rows, recipe.eval_searches(), recipe.eval.limit, progress)?
+            }
             None => Vec::new(),
         };
-        let examples = Examples::new(train, eval, recipe.seed).ok_or_else(|| Failure::input("data.train has no rows"))?;
+        let examples =
+            Examples::new(train, eval, recipe.seed).ok_or_else(|| Failure::input("data.train has no rows"))?;
         Ok((inputs, examples, corpus))
     }
 
@@ -105,7 +113,9 @@ impl Inputs {
         let (room, holder) = (self.config.context, "the model's context").min((slots, "actor.kv_cache_mb"));
         if longest > room {
             let advice = "lower the limits under [rollout]";
-            return Err(Failure::input(format!("an episode can reach {longest} tokens, but {holder} holds {room}: {advice}")));
+            return Err(Failure::input(format!(
+                "an episode can reach {longest} tokens, but {holder} holds {room}: {advice}"
+            )));
         }
         Ok(())
     }
@@ -123,7 +133,8 @@ impl Inputs {
         let (total, mut usable, mut set_aside) = (rows.len(), Vec::new(), Vec::new());
         let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
         for (example, row) in rows.into_iter().zip(1..) {
-            let error = |cause: EpisodeError| DataError { path: path.to_owned(), row: Some(row), cause: cause.to_string() };
+            let error =
+                |cause: EpisodeError| DataError { path: path.to_owned(), row: Some(row), cause: cause.to_string() };
             match self.flaw(&example, searches).map_err(error)? {
                 Some(reason) => {
                     *counts.entry(reason).or_default() += 1;
@@ -137,7 +148,12 @@ impl Inputs {
             return Err(DataError::in_file(path, format!("no row can be used: {}", reasons.join(", "))).into());
         }
         if !set_aside.is_empty() {
-            progress.say(&format!("{}: set aside {} of {total} rows: {}", path.display(), set_aside.len(), reasons.join(", ")));
+            progress.say(&format!(
+                "{}: set aside {} of {total} rows: {}",
+                path.display(),
+                set_aside.len(),
+                reasons.join(", ")
+            ));
         }
         if let Some(limit) = limit.filter(|&limit| limit < usable.len()) {
             // Spread over the file, and the same for every seed, so that runs can be compared.

@@ -35,7 +35,8 @@ pub fn manifest(inputs: &Inputs) -> Value {
 }
 
 fn revisions(inputs: &Inputs) -> Value {
-    let [encoder, judge] = [&inputs.encoder, &inputs.judge].map(|folder| folder.as_ref().and_then(|folder| folder.revision.as_ref()));
+    let [encoder, judge] =
+        [&inputs.encoder, &inputs.judge].map(|folder| folder.as_ref().and_then(|folder| folder.revision.as_ref()));
     json!({"policy": inputs.policy.revision, "encoder": encoder, "judge": judge})
 }
 

@@ -70,7 +70,8 @@ async fn train(arguments: Arguments, progress: Progress) -> Result<(), Failure> 
     let models = services::load_models(&inputs, corpus, &progress).await?;
     let out = arguments.out.unwrap_or_else(|| Path::new("runs").join(arguments.recipe.file_stem().unwrap_or_default()));
     let folder = RunFolder::claim(out)?;
-    let job = Job::open(&folder.state(), &manifest::identity(&inputs), inputs.recipe.clone(), examples).map_err(open_failure)?;
+    let job = Job::open(&folder.state(), &manifest::identity(&inputs), inputs.recipe.clone(), examples)
+        .map_err(open_failure)?;
     let mut recorder = Recorder::start(&inputs, &folder, &progress, job.reports())?;
     let mut services = Services::start(&inputs, models, job).await?;
 

@@ -23,7 +23,11 @@ impl Progress {
             self.0.set_draw_target(ProgressDrawTarget::stderr());
             self.0.enable_steady_tick(Duration::from_millis(250));
         }
-        self.0.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("=> "));
+        self.0.set_style(
+            ProgressStyle::with_template(template)
+                .unwrap_or_else(|_| ProgressStyle::default_bar())
+                .progress_chars("=> "),
+        );
         self.0.set_message(message);
     }
 
@@ -33,7 +37,8 @@ impl Progress {
 
     /// Shows that `done` of a phase's `total` steps are over, at `seconds_each`.
     pub fn step(&self, phase: &'static str, done: u32, total: u32, seconds_each: f64, detail: &str) {
-        let left = Duration::try_from_secs_f64(seconds_each * f64::from(total.saturating_sub(done))).unwrap_or_default();
+        let left =
+            Duration::try_from_secs_f64(seconds_each * f64::from(total.saturating_sub(done))).unwrap_or_default();
         let message = format!("{detail}  {seconds_each:.1} s/step  {} left", HumanDuration(left));
         self.0.set_prefix(phase);
         self.show("{spinner} {prefix} [{bar:24.green}] {pos}/{len}  {wide_msg}", message.clone());

@@ -35,6 +35,7 @@ pub fn render(recipe: &Recipe, history: &History) -> Result<String, Failure> {
     let mut environment = Environment::new();
     environment.add_filter("figure", figure);
     // The .html name turns escaping on, so users' text stays text.
-    let page = environment.render_named_str("report.html", include_str!("report.html"), context! { recipe, history, charts });
+    let page =
+        environment.render_named_str("report.html", include_str!("report.html"), context! { recipe, history, charts });
     page.map_err(Failure::run)
 }

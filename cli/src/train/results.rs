@@ -77,7 +77,12 @@ pub struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    pub fn start(inputs: &'a Inputs, folder: &RunFolder, progress: &'a Progress, old_reports: usize) -> Result<Self, Failure> {
+    pub fn start(
+        inputs: &'a Inputs,
+        folder: &RunFolder,
+        progress: &'a Progress,
+        old_reports: usize,
+    ) -> Result<Self, Failure> {
         folder.write("manifest.json", format!("{:#}\n", manifest(inputs)).as_bytes())?;
         let mut set_aside = folder.lines("set_aside.jsonl")?;
         for (key, file) in &inputs.files {
@@ -116,13 +121,24 @@ impl<'a> Recorder<'a> {
                 Some(News::Group(group)) => groups.push(Group::from_wire(group)?),
                 Some(News::SwappedGroup(group)) => swapped.push(Group::from_wire(group)?),
                 Some(News::Updated(news)) => {
-                    self.updated(news.version, news.seconds, required(news.stats, "stats")?, &std::mem::take(&mut groups))?;
+                    self.updated(
+                        news.version,
+                        news.seconds,
+                        required(news.stats, "stats")?,
+                        &std::mem::take(&mut groups),
+                    )?;
                 }
                 Some(News::Evaluated(news)) => {
-                    self.evaluated(news.version, news.seconds, &std::mem::take(&mut groups), &std::mem::take(&mut swapped))?;
+                    self.evaluated(
+                        news.version,
+                        news.seconds,
+                        &std::mem::take(&mut groups),
+                        &std::mem::take(&mut swapped),
+                    )?;
                 }
                 Some(News::SetAside(news)) => {
-                    self.set_aside.push(&json!({"from": "run", "example_id": news.example_id, "reason": news.reason}))?;
+                    self.set_aside
+                        .push(&json!({"from": "run", "example_id": news.example_id, "reason": news.reason}))?;
                     if self.is_news() {
                         self.progress.say(&format!("set aside example {:?}: {}", news.example_id, news.reason));
                     }
@@ -147,7 +163,13 @@ impl<'a> Recorder<'a> {
             self.warm_start_seconds.push(seconds);
             if is_news {
                 let pace = recent_mean(self.warm_start_seconds.iter().copied());
-                self.progress.step("warm start", version, recipe.warm_start.steps, pace, &format!("loss {:.3}", stats.loss));
+                self.progress.step(
+                    "warm start",
+                    version,
+                    recipe.warm_start.steps,
+                    pace,
+                    &format!("loss {:.3}", stats.loss),
+                );
             }
             return Ok(());
         };
@@ -156,9 +178,16 @@ impl<'a> Recorder<'a> {
                 self.trajectories.push(&trajectory_line(step, group, trajectory, advantage))?;
             }
         }
-        let line = StepLine { step, seconds, outcomes: Outcomes::of(groups), signal: Signal::of(groups, &recipe.train), stats };
+        let line = StepLine {
+            step,
+            seconds,
+            outcomes: Outcomes::of(groups),
+            signal: Signal::of(groups, &recipe.train),
+            stats,
+        };
         self.metrics.push(&line)?;
-        let detail = format!("reward {}  searches {}", figure(line.outcomes.reward_mean), figure(line.outcomes.searches_mean));
+        let detail =
+            format!("reward {}  searches {}", figure(line.outcomes.reward_mean), figure(line.outcomes.searches_mean));
         self.history.steps.push(line);
         if is_news {
             let pace = recent_mean(self.history.steps.iter().map(|line| line.seconds));
@@ -175,7 +204,12 @@ impl<'a> Recorder<'a> {
                 self.responses.push(&json!({"step": step, "example_id": example_id, "queries": each.queries, "answer": each.answer, "reward": reward}))?;
             }
         }
-        let line = EvalLine { step, seconds, outcomes: Outcomes::of(groups), swapped_reward_mean: Outcomes::of(swapped).reward_mean };
+        let line = EvalLine {
+            step,
+            seconds,
+            outcomes: Outcomes::of(groups),
+            swapped_reward_mean: Outcomes::of(swapped).reward_mean,
+        };
         self.evals.push(&line)?;
         if self.is_news() {
             self.progress.say(&format!("held-out reward at step {step}: {}", figure(line.outcomes.reward_mean)));
@@ -186,7 +220,9 @@ impl<'a> Recorder<'a> {
 
     fn keep_samples(&mut self, groups: &[Group]) -> Result<(), Failure> {
         self.history.samples.clear();
-        for (group, trajectory) in groups.iter().filter_map(|group| Some((group, group.trajectories.first()?))).take(SAMPLES_KEPT) {
+        for (group, trajectory) in
+            groups.iter().filter_map(|group| Some((group, group.trajectories.first()?))).take(SAMPLES_KEPT)
+        {
             let decode = |(author, tokens)| self.inputs.protocol.codec().decode(tokens).map(|text| (author, text));
             self.history.samples.push(Sample {
                 example_id: group.example_id.clone(),

@@ -31,7 +31,11 @@ pub struct Models {
     judge: Option<Judge>,
 }
 
-pub async fn load_models(inputs: &Inputs, corpus: Option<Vec<Passage>>, progress: &Progress) -> Result<Models, Failure> {
+pub async fn load_models(
+    inputs: &Inputs,
+    corpus: Option<Vec<Passage>>,
+    progress: &Progress,
+) -> Result<Models, Failure> {
     progress.status("loading the models");
     let (recipe, retrieval) = (&inputs.recipe, &inputs.recipe.retrieval);
     let policy = load_decoder(&inputs.policy, inputs.placement).await?;
@@ -44,7 +48,11 @@ pub async fn load_models(inputs: &Inputs, corpus: Option<Vec<Passage>>, progress
             // Queries are small and run beside decoding, so only a corpus is worth every core.
             let cores = if corpus.is_some() { recipe.model.threads } else { 1 };
             let encoder = start_encoder(recipe, folder, &retrieval.device, retrieval.max_tokens, cores).await?;
-            Method::Dense { encoder, query_prefix: retrieval.query_prefix.clone(), passage_prefix: retrieval.passage_prefix.clone() }
+            Method::Dense {
+                encoder,
+                query_prefix: retrieval.query_prefix.clone(),
+                passage_prefix: retrieval.passage_prefix.clone(),
+            }
         }
         None => Method::Bm25,
     };
@@ -58,15 +66,29 @@ async fn load_decoder(folder: &ModelFolder, placement: Placement) -> Result<Deco
     Ok(thread::run("loader", 0, move || Decoder::load(&folder, placement)).await?)
 }
 
-async fn start_encoder(recipe: &Recipe, folder: &ModelFolder, device: &str, max_tokens: usize, cores: usize) -> Result<Encoder, Failure> {
-    let settings = EncoderSettings { placement: Placement::new(device, Dtype::F32)?, max_tokens, deterministic: recipe.deterministic, cores };
+async fn start_encoder(
+    recipe: &Recipe,
+    folder: &ModelFolder,
+    device: &str,
+    max_tokens: usize,
+    cores: usize,
+) -> Result<Encoder, Failure> {
+    let settings = EncoderSettings {
+        placement: Placement::new(device, Dtype::F32)?,
+        max_tokens,
+        deterministic: recipe.deterministic,
+        cores,
+    };
     let folder = folder.clone();
     Ok(thread::run("loader", 0, move || Encoder::start(&folder, settings)).await?)
 }
 
 fn start_engine(recipe: &Recipe, decoder: Decoder, kv_cache_mb: usize) -> Result<Engine, Failure> {
     let kv_slots = decoder.config.kv_slots(kv_cache_mb, decoder.placement.kind);
-    Ok(Engine::start(decoder, EngineSettings { kv_slots, batch_tokens: recipe.actor.batch_tokens, cores: recipe.model.threads })?)
+    Ok(Engine::start(
+        decoder,
+        EngineSettings { kv_slots, batch_tokens: recipe.actor.batch_tokens, cores: recipe.model.threads },
+    )?)
 }
 
 async fn load_judge(inputs: &Inputs, folder: &ModelFolder) -> Result<Judge, Failure> {
@@ -77,7 +99,8 @@ async fn load_judge(inputs: &Inputs, folder: &ModelFolder) -> Result<Judge, Fail
     }
     let placement = Placement::new(&settings.device, settings.dtype)?.with_cpu_kernel(recipe.model.cpu_kernel);
     let engine = start_engine(recipe, load_decoder(folder, placement).await?, settings.kv_cache_mb)?;
-    let judge = ModelJudge::new(recipe, engine, std::sync::Arc::new(ChatTokenizer::load(folder)?), inputs.prompts.clone());
+    let judge =
+        ModelJudge::new(recipe, engine, std::sync::Arc::new(ChatTokenizer::load(folder)?), inputs.prompts.clone());
     judge.map(Judge::Model).map_err(Failure::input)
 }
 
@@ -88,7 +111,11 @@ pub struct Services {
 }
 
 impl Services {
-    pub async fn start(inputs: &Inputs, Models { policy, retriever, judge }: Models, job: Job) -> Result<Self, Failure> {
+    pub async fn start(
+        inputs: &Inputs,
+        Models { policy, retriever, judge }: Models,
+        job: Job,
+    ) -> Result<Self, Failure> {
         let recipe = inputs.recipe.clone();
         let mut roles = JoinSet::new();
         let coordinator = Server::on_loopback(job.clone().into_server()).await.map_err(Failure::run)?;
@@ -104,7 +131,11 @@ impl Services {
             retriever: client::retriever(retriever.channel()),
             judge: judge.as_ref().map(|judge| client::judge(judge.channel())),
         };
-        let acting = forage_actor::run(actor, Policies::new(&policy, recipe.lora.clone()), client::coordinator(coordinator.channel()));
+        let acting = forage_actor::run(
+            actor,
+            Policies::new(&policy, recipe.lora.clone()),
+            client::coordinator(coordinator.channel()),
+        );
         let learning = forage_learner::run(recipe, policy, client::coordinator(coordinator.channel()));
         let channel = coordinator.channel();
 

@@ -19,11 +19,15 @@ pub fn render(history: &History, folder: &Path) -> String {
         lines.push(trajectory(sample));
     }
     if let [before, .., after] = history.evals.as_slice() {
-        let change = |from, to| format!("{} at step {} -> {} at step {}", figure(from), before.step, figure(to), after.step);
+        let change =
+            |from, to| format!("{} at step {} -> {} at step {}", figure(from), before.step, figure(to), after.step);
         let reward = change(before.outcomes.reward_mean, after.outcomes.reward_mean);
         lines.push(format!("Held-out reward: {} ({} questions)", style(reward).bold(), after.outcomes.count));
         if after.swapped_reward_mean.is_some() {
-            lines.push(format!("With someone else's profile: {}", change(before.swapped_reward_mean, after.swapped_reward_mean)));
+            lines.push(format!(
+                "With someone else's profile: {}",
+                change(before.swapped_reward_mean, after.swapped_reward_mean)
+            ));
         }
     }
     lines.push(format!("The results, the report and the trained adapter are in {}", folder.display()));

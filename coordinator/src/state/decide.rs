@@ -56,7 +56,11 @@ impl State {
             _ => (recipe.train.max_lag, recipe.train.groups_per_step),
         };
         let first_pick = self.next_pick(round)?;
-        (next <= recipe.final_version() && next <= version + 1 + lead).then_some(Event::Opened { round, first_pick, tasks })
+        (next <= recipe.final_version() && next <= version + 1 + lead).then_some(Event::Opened {
+            round,
+            first_pick,
+            tasks,
+        })
     }
 
     fn next_pick(&self, round: Round) -> Option<u64> {
@@ -97,7 +101,8 @@ impl State {
         self.leases.remove(&id);
         self.set_aside_in_a_row = 0;
         let is_new = self.keeps_answers(self.purpose(task.round)) && !self.answers.contains_key(&example_id);
-        let answered = group.non_personalized.clone().filter(|_| is_new).map(|answer| Event::Answered { example_id, answer });
+        let answered =
+            group.non_personalized.clone().filter(|_| is_new).map(|answer| Event::Answered { example_id, answer });
         answered.into_iter().chain([Event::Gathered { task, group: artifact }]).collect()
     }
 
@@ -112,7 +117,12 @@ impl State {
             self.fail(format!("{MOST_SET_ASIDE_IN_A_ROW} examples in a row failed, the last because {reason}"));
             return None;
         }
-        Some(Event::SetAside { task, example_id: self.example(task).0.id, reason, replacement: self.next_pick(task.round) })
+        Some(Event::SetAside {
+            task,
+            example_id: self.example(task).0.id,
+            reason,
+            replacement: self.next_pick(task.round),
+        })
     }
 
     /// Accepts the next version, or one made again by a learner that is catching up.

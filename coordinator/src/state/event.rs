@@ -24,16 +24,41 @@ pub struct TaskId {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
-    Opened { round: Round, first_pick: u64, tasks: usize },
-    Gathered { task: TaskId, group: Artifact },
+    Opened {
+        round: Round,
+        first_pick: u64,
+        tasks: usize,
+    },
+    Gathered {
+        task: TaskId,
+        group: Artifact,
+    },
     /// The reference model's answer to an example, kept for later epochs.
-    Answered { example_id: String, answer: NonPersonalized },
-    Failed { task: TaskId },
+    Answered {
+        example_id: String,
+        answer: NonPersonalized,
+    },
+    Failed {
+        task: TaskId,
+    },
     /// Without a replacement, the round goes on with one task fewer.
-    SetAside { task: TaskId, example_id: String, reason: String, replacement: Option<u64> },
-    Evaluated { version: u32, seconds: f64 },
+    SetAside {
+        task: TaskId,
+        example_id: String,
+        reason: String,
+        replacement: Option<u64>,
+    },
+    Evaluated {
+        version: u32,
+        seconds: f64,
+    },
     /// Repeats for a version when a recovered learner replays it.
-    Committed { weights: Weights, checkpoint: Option<Artifact>, stats: UpdateStats, seconds: f64 },
+    Committed {
+        weights: Weights,
+        checkpoint: Option<Artifact>,
+        stats: UpdateStats,
+        seconds: f64,
+    },
 }
 
 /// A result, in the order that watchers are told of it.

@@ -125,7 +125,12 @@ impl State {
             Event::Evaluated { version, seconds } => {
                 let slots = self.rounds.remove(&Round::Eval(version)).unwrap_or_default();
                 let (own, swapped) = slots.split_at(self.examples.eval_count().min(slots.len()));
-                self.reports.push(Report::Evaluated { version, groups: groups(own), swapped: groups(swapped), seconds });
+                self.reports.push(Report::Evaluated {
+                    version,
+                    groups: groups(own),
+                    swapped: groups(swapped),
+                    seconds,
+                });
                 self.evaluated = Some(version);
             }
             Event::Committed { weights, checkpoint, stats, seconds } => {
@@ -189,7 +194,11 @@ impl State {
 
     /// Newest first.
     pub fn checkpoints(&self) -> Vec<Weights> {
-        self.checkpoints.iter().rev().map(|(&version, artifact)| Weights { version, artifact: artifact.clone() }).collect()
+        self.checkpoints
+            .iter()
+            .rev()
+            .map(|(&version, artifact)| Weights { version, artifact: artifact.clone() })
+            .collect()
     }
 
     pub fn reports(&self) -> &[Report] {

@@ -61,7 +61,11 @@ async fn each_lease_names_the_newest_weights_and_older_ones_are_deleted() {
         assert_eq!(task.policy.as_ref(), published.last());
 
         let weights = Weights { version, artifact: upload(&coordinator, vec![version as u8]).await.unwrap() };
-        let commit = CommitUpdateRequest { weights: Some(weights.clone().to_wire()), checkpoint: None, stats: Some(UpdateStats::default().to_wire()) };
+        let commit = CommitUpdateRequest {
+            weights: Some(weights.clone().to_wire()),
+            checkpoint: None,
+            stats: Some(UpdateStats::default().to_wire()),
+        };
         assert_eq!(coordinator.commit_update(commit.clone()).await.unwrap_err().code(), Code::FailedPrecondition);
         let outcome = Some(Outcome::Group(group_for(&task).to_wire()));
         coordinator.finish_task(FinishTaskRequest { lease_id: lease.lease_id, outcome }).await.unwrap();

@@ -30,7 +30,8 @@ impl Harness {
         change(&mut recipe);
         let recipe = Arc::new(recipe);
         let state = State::new(recipe.clone(), Arc::new(examples(TRAIN, eval_count)));
-        let mut harness = Self { recipe, eval_count, state, journal: Vec::new(), now: Duration::ZERO, sent: HashMap::new() };
+        let mut harness =
+            Self { recipe, eval_count, state, journal: Vec::new(), now: Duration::ZERO, sent: HashMap::new() };
         harness.record([]);
         harness
     }
@@ -47,7 +48,9 @@ impl Harness {
 
     fn restart(&mut self) {
         self.state = State::new(self.recipe.clone(), Arc::new(examples(TRAIN, self.eval_count)));
-        self.journal.iter().for_each(|event| self.state.apply(serde_json::from_value(serde_json::json!(event)).unwrap()));
+        self.journal
+            .iter()
+            .for_each(|event| self.state.apply(serde_json::from_value(serde_json::json!(event)).unwrap()));
         self.record([]);
     }
 
@@ -99,7 +102,11 @@ impl Harness {
 
     fn set_aside(&self) -> Vec<&str> {
         let reports = self.state.reports().iter();
-        reports.filter_map(|report| if let Report::SetAside { example_id, .. } = report { Some(&**example_id) } else { None }).collect()
+        reports
+            .filter_map(
+                |report| if let Report::SetAside { example_id, .. } = report { Some(&**example_id) } else { None },
+            )
+            .collect()
     }
 }
 
@@ -162,7 +169,9 @@ fn a_job_in_which_everything_fails_stops_and_can_be_resumed() {
 
 #[test]
 fn evaluation_follows_the_warm_start_and_the_last_step_and_swaps_profiles() {
-    let mut harness = Harness::new(2, |recipe| (recipe.warm_start.steps, recipe.eval.every, recipe.eval.swap_profiles) = (2, 3, true));
+    let mut harness = Harness::new(2, |recipe| {
+        (recipe.warm_start.steps, recipe.eval.every, recipe.eval.swap_profiles) = (2, 3, true)
+    });
     harness.run_to_the_end();
     let mut evaluated = Vec::new();
     for report in harness.state.reports() {
@@ -181,7 +190,8 @@ fn evaluation_follows_the_warm_start_and_the_last_step_and_swaps_profiles() {
 
 #[test]
 fn the_reference_answers_each_example_once() {
-    let mut harness = Harness::new(0, |recipe| (recipe.train.baseline, recipe.warm_start.steps) = (Baseline::Contrast, 1));
+    let mut harness =
+        Harness::new(0, |recipe| (recipe.train.baseline, recipe.warm_start.steps) = (Baseline::Contrast, 1));
     harness.run_to_the_end();
     assert_eq!(harness.trained().len(), 2 * TRAIN);
     for (_, task) in harness.trained() {

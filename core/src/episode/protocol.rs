@@ -98,7 +98,8 @@ impl Protocol {
             let markup: usize = tags.iter().map(|name| 2 * close(name).len()).sum();
             turn = turn.max(limits.query_tokens) + limits.thought_tokens + markup;
         }
-        let reply = (limits.observation_tokens + self.frame.open.len() + self.frame.close.len()).max(self.reminder.len());
+        let reply =
+            (limits.observation_tokens + self.frame.open.len() + self.frame.close.len()).max(self.reminder.len());
         limits.prompt_tokens + (max_searches + 1) * turn + max_searches * reply + self.last_turn.len()
     }
 

@@ -69,9 +69,9 @@ table!(Model {
     threads: usize = 0,
 });
 
-choice!(Dtype { F32, Bf16, });
+choice!(Dtype { F32, Bf16 });
 
-table!(Lora { rank: usize = 16, alpha: f64 = 32.0, });
+table!(Lora { rank: usize = 16, alpha: f64 = 32.0 });
 
 table!(Data { train: Option<PathBuf> = None, eval: Option<PathBuf> = None, });
 
@@ -113,7 +113,7 @@ table!(Retrieval {
     device: String = "cpu".into(),
 });
 
-choice!(SearchMethod { Bm25, Dense, });
+choice!(SearchMethod { Bm25, Dense });
 
 table!(Judge {
     backend: JudgeBackend = JudgeBackend::Similarity,
@@ -128,7 +128,7 @@ table!(Judge {
     similarity_ceiling: f64 = 0.8,
 });
 
-choice!(JudgeBackend { Model, Similarity, });
+choice!(JudgeBackend { Model, Similarity });
 
 choice!(Verdict {
     /// 0, 1 or 2.
@@ -137,7 +137,7 @@ choice!(Verdict {
     Expectation,
 });
 
-table!(WarmStart { steps: u32 = 0, batch_size: usize = 8, learning_rate: f64 = 1e-3, });
+table!(WarmStart { steps: u32 = 0, batch_size: usize = 8, learning_rate: f64 = 1e-3 });
 
 table!(Train {
     steps: u32 = 200,
@@ -156,7 +156,7 @@ table!(Train {
     mini_batches: usize = 1,
 });
 
-choice!(Answerer { Reference, Policy, });
+choice!(Answerer { Reference, Policy });
 
 table!(Eval {
     /// Unset takes every row, and 0 turns evaluation off.

@@ -71,6 +71,8 @@ struct Ids(HashMap<String, usize>);
 
 impl Ids {
     fn claim(&mut self, id: &str, row: usize) -> Parsed<()> {
-        self.0.insert(id.to_owned(), row).map_or(Ok(()), |first| Err(format!("the id {id:?} is also that of row {first}")))
+        self.0
+            .insert(id.to_owned(), row)
+            .map_or(Ok(()), |first| Err(format!("the id {id:?} is also that of row {first}")))
     }
 }

@@ -43,11 +43,15 @@ fn row(id: String, index: usize, seed: Seed) -> Value {
     };
     let mut facts: Vec<(&str, String)> = needed.iter().chain(&others).take(FACTS_PER_USER).filter_map(fact).collect();
 
-    let personal = facts[..needed.len()].iter().map(|(value, note)| json!({"aspect": value, "reason": "It is true of the asker.", "evidence": note}));
-    let general = general_answer.map(|answer| json!({"aspect": answer, "reason": "It is the right answer.", "evidence": ""}));
+    let personal = facts[..needed.len()]
+        .iter()
+        .map(|(value, note)| json!({"aspect": value, "reason": "It is true of the asker.", "evidence": note}));
+    let general =
+        general_answer.map(|answer| json!({"aspect": answer, "reason": "It is the right answer.", "evidence": ""}));
     let rubric: Vec<Value> = personal.chain(general).collect();
     facts.shuffle(&mut rng);
-    let profile: Vec<Value> = facts.iter().zip(1..).map(|((_, note), number)| json!({"id": number.to_string(), "text": note})).collect();
+    let profile: Vec<Value> =
+        facts.iter().zip(1..).map(|((_, note), number)| json!({"id": number.to_string(), "text": note})).collect();
     let category = ["synthetic, no fact", "synthetic, one fact", "synthetic, two facts"][needed.len()];
     json!({"id": id, "category": category, "question": question, "profile": profile, "rubric_aspects": rubric})
 }

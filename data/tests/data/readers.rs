@@ -31,7 +31,10 @@ fn reads_qrecc_and_its_scai_variant() {
         {"Question": "q", "Truth_answer": "a", "Truth_rewrite": "r", "Truth_passages": [9], "Conversation_no": 4.0, "Turn_no": "1"},
     ]);
     let examples = read(rows.to_string()).unwrap();
-    assert_eq!(json!(examples[0].history), json!([{"role": "user", "text": "q1"}, {"role": "assistant", "text": "a1"}]));
+    assert_eq!(
+        json!(examples[0].history),
+        json!([{"role": "user", "text": "q1"}, {"role": "assistant", "text": "a1"}])
+    );
     let summary = |each: &Example| json!([each.id, each.question, each.answers, each.rewrite, each.gold_passages]);
     assert_eq!(summary(&examples[0]), json!(["3_2", "q2", [], "r", []]));
     assert_eq!(summary(&examples[1]), json!(["4_1", "q", ["a"], "r", ["9"]]));
@@ -86,7 +89,8 @@ fn no_truncation_of_an_array_is_taken_for_a_whole_file() {
 
 #[test]
 fn reads_a_corpus() {
-    let (_folder, path) = saved("corpus.jsonl", "{\"id\": 1, \"contents\": \"c\"}\n{\"id\": 2, \"title\": \"T\", \"text\": \"t\"}");
+    let (_folder, path) =
+        saved("corpus.jsonl", "{\"id\": 1, \"contents\": \"c\"}\n{\"id\": 2, \"title\": \"T\", \"text\": \"t\"}");
     assert_eq!(json!(read_corpus(&path).unwrap()), json!([{"id": "1", "text": "c"}, {"id": "2", "text": "T\nt"}]));
 }
 
@@ -96,14 +100,21 @@ fn the_sample_data_is_what_the_generator_makes() {
     for split in ["train", "eval"] {
         let path = shipped(&format!("data/synthetic-{split}.jsonl"));
         let examples = read_examples(&path).unwrap();
-        let generated: String = synthetic::generate(split, examples.len(), 1).iter().map(|row| format!("{row}\n")).collect();
+        let generated: String =
+            synthetic::generate(split, examples.len(), 1).iter().map(|row| format!("{row}\n")).collect();
         assert!(read_text(&path).unwrap() == generated, "{split} is out of date");
 
         let facts_needed = |example: &Example| {
-            example.rubric.iter().filter(|aspect| example.profile.iter().any(|note| note.text == aspect.evidence)).count()
+            example
+                .rubric
+                .iter()
+                .filter(|aspect| example.profile.iter().any(|note| note.text == aspect.evidence))
+                .count()
         };
         assert_eq!(examples.iter().map(facts_needed).collect::<HashSet<_>>(), [0, 1, 2].into());
-        let notes = |example: Example| example.profile.into_iter().map(|note| note.text).collect::<std::collections::BTreeSet<_>>();
+        let notes = |example: Example| {
+            example.profile.into_iter().map(|note| note.text).collect::<std::collections::BTreeSet<_>>()
+        };
         profiles.push(examples.into_iter().map(notes).collect::<HashSet<_>>());
     }
     assert!(profiles[0].is_disjoint(&profiles[1]));

@@ -14,7 +14,7 @@ fn mistakes(extra: &str, overrides: &[&str]) -> String {
 #[test]
 fn every_shipped_recipe_loads() {
     for name in ["demo", "pr2", "pr2-small", "chatr1", "chatr1-small"] {
-        load_recipe(&shipped(&format!("{name}.toml")), &[]).unwrap();
+        load_recipe(&shipped(&format!("{name}.toml")), &["data.train=rows.json".into()]).unwrap();
     }
 }
 
@@ -28,7 +28,8 @@ fn the_manual_lists_every_key() {
 
 #[test]
 fn paths_are_relative_to_where_they_were_written() {
-    let (folder, path) = saved("recipe.toml", format!("\u{feff}{}", MINIMAL.replace("some/model", "local").replace('\n', "\r\n")));
+    let (folder, path) =
+        saved("recipe.toml", format!("\u{feff}{}", MINIMAL.replace("some/model", "local").replace('\n', "\r\n")));
     std::fs::create_dir(folder.path().join("local")).unwrap();
     let recipe = load_recipe(&path, &["data.eval=2024".into()]).unwrap();
     assert_eq!(recipe.data.train, Some(folder.path().join("rows.json")));
@@ -39,10 +40,20 @@ fn paths_are_relative_to_where_they_were_written() {
 #[test]
 fn overrides_take_the_type_of_their_key_and_the_last_wins() {
     let (_folder, path) = saved("recipe.toml", MINIMAL);
-    let overrides = ["seed=4", "seed=5", "rollout.temperature=2", "model.revision=123", "eval.limit=0", "rewards=[{kind='answer_f1', weight=2}]"];
+    let overrides = [
+        "seed=4",
+        "seed=5",
+        "rollout.temperature=2",
+        "model.revision=123",
+        "eval.limit=0",
+        "rewards=[{kind='answer_f1', weight=2}]",
+    ];
     let recipe = load_recipe(&path, &overrides.map(String::from)).unwrap();
     assert_eq!((recipe.seed, recipe.rollout.temperature, recipe.eval.limit), (5, 2.0, Some(0)));
-    assert_eq!((recipe.model.revision, json!(recipe.rewards)), ("123".into(), json!([{"kind": "answer_f1", "weight": 2.0}])));
+    assert_eq!(
+        (recipe.model.revision, json!(recipe.rewards)),
+        ("123".into(), json!([{"kind": "answer_f1", "weight": 2.0}]))
+    );
 }
 
 #[test]

@@ -112,7 +112,9 @@ impl DecoderConfig {
 impl Stored {
     fn unsupported(&self) -> Option<String> {
         let rope_types = [&self.rope_scaling, &self.rope_parameters].map(|rope| [&rope["rope_type"], &rope["type"]]);
-        if let Some(kind) = rope_types.as_flattened().iter().filter_map(|kind| kind.as_str()).find(|&kind| kind != "default") {
+        if let Some(kind) =
+            rope_types.as_flattened().iter().filter_map(|kind| kind.as_str()).find(|&kind| kind != "default")
+        {
             return Some(format!("RoPE scaling of type {kind:?}"));
         }
         match self.hidden_act.as_deref() {

@@ -18,7 +18,11 @@ pub(super) struct Linear {
 impl Linear {
     pub fn new(weight: &Tensor, bias: Option<Tensor>, placement: Placement) -> Self {
         let packed = placement.uses_kernel().then(|| PackedWeights::new(weight)).flatten();
-        Self { weight: placement.put(weight), bias: bias.map(|bias| placement.put(&bias)), packed: packed.map(Arc::new) }
+        Self {
+            weight: placement.put(weight),
+            bias: bias.map(|bias| placement.put(&bias)),
+            packed: packed.map(Arc::new),
+        }
     }
 
     pub fn share(&self) -> Self {

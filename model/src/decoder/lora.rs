@@ -6,8 +6,8 @@ use rand::Rng;
 use serde_json::json;
 use tch::{Kind, Tensor};
 
-use super::config::Projection;
 use super::DecoderConfig;
+use super::config::Projection;
 use crate::Result;
 use crate::placement::Placement;
 use crate::tensors::{NamedTensors, expect};
@@ -46,11 +46,21 @@ impl Adapter {
         })
     }
 
-    pub fn from_tensors(config: &DecoderConfig, placement: Placement, lora: &Lora, stored: &NamedTensors) -> Result<Self> {
+    pub fn from_tensors(
+        config: &DecoderConfig,
+        placement: Placement,
+        lora: &Lora,
+        stored: &NamedTensors,
+    ) -> Result<Self> {
         Self::build(config, placement, lora, |name, shape| Ok(expect(stored, name, &shape)?.detach().copy()))
     }
 
-    fn build(config: &DecoderConfig, placement: Placement, lora: &Lora, make: impl Fn(&str, [i64; 2]) -> Result<Tensor>) -> Result<Self> {
+    fn build(
+        config: &DecoderConfig,
+        placement: Placement,
+        lora: &Lora,
+        make: impl Fn(&str, [i64; 2]) -> Result<Tensor>,
+    ) -> Result<Self> {
         let rank = lora.rank as i64;
         let mut tensors = NamedTensors::new();
         for layer in 0..config.layers {

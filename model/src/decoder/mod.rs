@@ -137,7 +137,8 @@ impl Decoder {
     pub fn layer(&self, index: usize, hidden: &Tensor, lora: Option<&LayerLora>, pass: &Pass) -> Tensor {
         let DecoderConfig { heads, kv_heads, head_dim, .. } = self.config;
         let layer = &self.layers[index];
-        let project = |which: usize, input: &Tensor| layer.linears[which].forward(input, lora.map(|lora| &lora.0[which]));
+        let project =
+            |which: usize, input: &Tensor| layer.linears[which].forward(input, lora.map(|lora| &lora.0[which]));
 
         let qkv = project(0, &self.norm(hidden, &layer.attention_norm)).view([-1, heads + 2 * kv_heads, head_dim]);
         let (rotating, value) = split(&qkv, heads + kv_heads);

@@ -51,23 +51,30 @@ impl Bert {
         let absolute = config.position_embedding_type.as_deref().is_none_or(|kind| kind == "absolute");
         let whole_heads = config.hidden_size.checked_rem(config.num_attention_heads.into()) == Some(0);
         if config.hidden_act != "gelu" || !absolute || !whole_heads || config.type_vocab_size == 0 {
-            return Err(folder.error(CONFIG, "unsupported architecture: expected GELU, absolute positions and whole heads"));
+            return Err(
+                folder.error(CONFIG, "unsupported architecture: expected GELU, absolute positions and whole heads")
+            );
         }
         let shards = Shards::open(folder)?;
         let prefix = if shards.has("bert.embeddings.word_embeddings.weight") { "bert." } else { "" };
         let (hidden, intermediate) = (i64::from(config.hidden_size), i64::from(config.intermediate_size));
-        let read = |name: String, shape: &[i64]| shards.read(&format!("{prefix}{name}"), shape).map(|each| placement.put(&each));
-        let table = |name: &str, rows: u32| read(format!("embeddings.{name}_embeddings.weight"), &[rows.into(), hidden]);
+        let read = |name: String, shape: &[i64]| {
+            shards.read(&format!("{prefix}{name}"), shape).map(|each| placement.put(&each))
+        };
+        let table =
+            |name: &str, rows: u32| read(format!("embeddings.{name}_embeddings.weight"), &[rows.into(), hidden]);
         let affine = |name: &str, shape: &[i64]| -> Result<Affine> {
             // The original BERT checkpoints call a norm's parameters gamma and beta.
-            let [weight, bias] = if shards.has(&format!("{prefix}{name}.gamma")) { ["gamma", "beta"] } else { ["weight", "bias"] };
+            let [weight, bias] =
+                if shards.has(&format!("{prefix}{name}.gamma")) { ["gamma", "beta"] } else { ["weight", "bias"] };
             Ok(Affine(read(format!("{name}.{weight}"), shape)?, read(format!("{name}.{bias}"), &shape[..1])?))
         };
 
         let mut layers = Vec::new();
         for index in 0..config.num_hidden_layers {
             let part = |name: &str, shape: &[i64]| affine(&format!("encoder.layer.{index}.{name}"), shape);
-            let [q, k, v] = ["query", "key", "value"].map(|name| part(&format!("attention.self.{name}"), &[hidden, hidden]));
+            let [q, k, v] =
+                ["query", "key", "value"].map(|name| part(&format!("attention.self.{name}"), &[hidden, hidden]));
             let (q, k, v) = (q?, k?, v?);
             layers.push(Layer {
                 qkv: Affine(Tensor::cat(&[q.0, k.0, v.0], 0), Tensor::cat(&[q.1, k.1, v.1], 0)),
@@ -80,7 +87,8 @@ impl Bert {
         }
         Ok(Self {
             words: table("word", config.vocab_size)?,
-            positions: table("position", config.max_position_embeddings)? + table("token_type", config.type_vocab_size)?.get(0),
+            positions: table("position", config.max_position_embeddings)?
+                + table("token_type", config.type_vocab_size)?.get(0),
             embedding_norm: affine("embeddings.LayerNorm", &[hidden])?,
             layers,
             config,
@@ -107,7 +115,8 @@ impl Bert {
         for layer in &self.layers {
             let qkv = linear(&hidden, &layer.qkv).view([rows, columns, 3, heads, -1]).permute([2, 0, 3, 1, 4]);
             let [query, key, value] = [0, 1, 2].map(|which| qkv.get(which));
-            let attended = Tensor::scaled_dot_product_attention(&query, &key, &value, Some(&visible), 0.0, false, None, false);
+            let attended =
+                Tensor::scaled_dot_product_attention(&query, &key, &value, Some(&visible), 0.0, false, None, false);
             let attended = linear(&attended.transpose(1, 2).flatten(2, 3), &layer.attention_out);
             hidden = self.norm(&(attended + hidden), &layer.attention_norm);
             let expanded = linear(&linear(&hidden, &layer.up).gelu("none"), &layer.down);

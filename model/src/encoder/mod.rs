@@ -2,6 +2,9 @@
 
 mod bert;
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 use tokenizers::{Tokenizer, TruncationParams};
 use tokio::sync::{mpsc, oneshot};
 
@@ -45,13 +48,17 @@ pub struct EncoderSettings {
 type Call = (Vec<String>, oneshot::Sender<Result<Vec<Embedding>>>);
 
 #[derive(Clone)]
-pub struct Encoder(mpsc::Sender<Call>);
+pub struct Encoder {
+    calls: mpsc::Sender<Call>,
+    embedded_texts: Arc<AtomicUsize>,
+}
 
 impl Encoder {
     pub fn start(folder: &ModelFolder, settings: EncoderSettings) -> Result<Self> {
         let model = Bert::load(folder, settings.placement)?;
         let mut tokenizer = load_tokenizer(folder)?;
-        let truncation = TruncationParams { max_length: settings.max_tokens.min(model.context()), ..Default::default() };
+        let truncation =
+            TruncationParams { max_length: settings.max_tokens.min(model.context()), ..Default::default() };
         tokenizer.with_truncation(Some(truncation)).map_err(|cause| folder.error(TOKENIZER, cause))?;
         // A "[SEP]" in someone's text is text.
         tokenizer.set_encode_special_tokens(true);
@@ -64,13 +71,18 @@ impl Encoder {
                 worker.answer(std::mem::take(&mut waiting));
             }
         })?;
-        Ok(Self(calls))
+        Ok(Self { calls, embedded_texts: Arc::default() })
     }
 
     pub async fn embed(&self, texts: Vec<String>) -> Result<Vec<Embedding>> {
         let (reply, answer) = oneshot::channel();
-        self.0.send((texts, reply)).await.map_err(stopped)?;
+        self.embedded_texts.fetch_add(texts.len(), Ordering::Relaxed);
+        self.calls.send((texts, reply)).await.map_err(stopped)?;
         answer.await.map_err(stopped)?
+    }
+
+    pub fn embedded_texts(&self) -> usize {
+        self.embedded_texts.load(Ordering::Relaxed)
     }
 }
 
@@ -91,9 +103,12 @@ impl Worker {
     }
 
     fn embed<'a>(&self, texts: impl Iterator<Item = &'a String>) -> Result<Vec<Embedding>> {
-        let encode = |text: &String| self.tokenizer.encode_fast(text.as_str(), true).map(|encoded| encoded.get_ids().to_vec());
-        let tokens: Vec<Vec<u32>> =
-            texts.map(encode).collect::<tokenizers::Result<_>>().map_err(|cause| ModelError::Failed(cause.to_string()))?;
+        let encode =
+            |text: &String| self.tokenizer.encode_fast(text.as_str(), true).map(|encoded| encoded.get_ids().to_vec());
+        let tokens: Vec<Vec<u32>> = texts
+            .map(encode)
+            .collect::<tokenizers::Result<_>>()
+            .map_err(|cause| ModelError::Failed(cause.to_string()))?;
         // Longest first, so that a batch holds similar lengths and its first text sets its width.
         let mut order: Vec<usize> = (0..tokens.len()).collect();
         order.sort_by_key(|&index| std::cmp::Reverse(tokens[index].len()));

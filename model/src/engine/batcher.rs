@@ -67,11 +67,14 @@ impl Batcher {
     fn check(&self, request: &Request) -> Result<()> {
         let Request { tokens, sampling, max_tokens, .. } = request;
         if tokens.is_empty() || *max_tokens == 0 || sampling.allowed.as_ref().is_some_and(Vec::is_empty) {
-            return Err(ModelError::Refused("a request needs a prompt, room for a token, and a token to choose".into()));
+            return Err(ModelError::Refused(
+                "a request needs a prompt, room for a token, and a token to choose".into(),
+            ));
         }
         let (length, longest) = (tokens.len().saturating_add(*max_tokens), self.longest_sequence);
         if length > longest {
-            let cause = format!("a sequence of {length} tokens exceeds the {longest} that the context and KV cache allow");
+            let cause =
+                format!("a sequence of {length} tokens exceeds the {longest} that the context and KV cache allow");
             return Err(ModelError::Refused(cause));
         }
         self.decoder.check_tokens(tokens.iter().chain(sampling.allowed.iter().flatten()))

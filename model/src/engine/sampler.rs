@@ -81,7 +81,8 @@ pub(super) fn sample(logits: Tensor, rows: &[(&Sampling, usize)], placement: Pla
 /// Each row's allowed tokens, repeated to a common length. Unrestricted rows hold token 0.
 fn allowed_table(rows: &[(&Sampling, usize)], placement: Placement) -> Option<Tensor> {
     let width = rows.iter().filter_map(|(sampling, _)| Some(sampling.allowed.as_ref()?.len())).max()?;
-    let padded = rows.iter().flat_map(|(sampling, _)| sampling.allowed.as_deref().unwrap_or(&[0]).iter().cycle().take(width));
+    let padded =
+        rows.iter().flat_map(|(sampling, _)| sampling.allowed.as_deref().unwrap_or(&[0]).iter().cycle().take(width));
     Some(placement.indices(padded.copied()).view([-1, width as i64]))
 }
 

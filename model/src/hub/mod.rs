@@ -3,8 +3,8 @@
 mod repo;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Component, Path, PathBuf};
 use std::fs;
+use std::path::{Component, Path, PathBuf};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -38,7 +38,8 @@ impl ModelFolder {
         if Path::new(name).is_dir() {
             return Ok(Self::local(name));
         }
-        let error = |cause: Cause| ModelError::Hub { name: name.to_owned(), cause: format!("no such folder, and {cause}") };
+        let error =
+            |cause: Cause| ModelError::Hub { name: name.to_owned(), cause: format!("no such folder, and {cause}") };
         let repo = Repo::new(name, revision).map_err(error)?;
         match repo.cached_commit().map(|commit| Self::snapshot(&repo, commit)) {
             Some(cached) if cached.is_complete() => Ok(cached),
@@ -67,7 +68,9 @@ impl ModelFolder {
     }
 
     fn is_complete(&self) -> bool {
-        self.has(CONFIG) && self.has(TOKENIZER) && self.weight_files().is_ok_and(|files| files.iter().all(|file| self.has(file)))
+        self.has(CONFIG)
+            && self.has(TOKENIZER)
+            && self.weight_files().is_ok_and(|files| files.iter().all(|file| self.has(file)))
     }
 
     pub(crate) fn has(&self, file: &str) -> bool {
@@ -106,7 +109,8 @@ impl ModelFolder {
             return Ok([WEIGHTS.to_owned()].into());
         }
         let files: BTreeSet<String> = self.json::<Index>(SHARD_INDEX)?.weight_map.into_values().collect();
-        let stays_inside = |file: &String| Path::new(file).components().all(|part| matches!(part, Component::Normal(_)));
+        let stays_inside =
+            |file: &String| Path::new(file).components().all(|part| matches!(part, Component::Normal(_)));
         match files.iter().find(|file| !stays_inside(file)) {
             Some(file) => Err(self.error(SHARD_INDEX, format!("shard {file:?} lies outside the model's folder"))),
             None => Ok(files),

@@ -30,7 +30,8 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn home() -> PathBuf {
-    let cache = || variable("XDG_CACHE_HOME").map_or_else(|| env::home_dir().unwrap_or_default().join(".cache"), PathBuf::from);
+    let cache =
+        || variable("XDG_CACHE_HOME").map_or_else(|| env::home_dir().unwrap_or_default().join(".cache"), PathBuf::from);
     variable("HF_HOME").map_or_else(|| cache().join("huggingface"), PathBuf::from)
 }
 
@@ -60,7 +61,9 @@ impl Repo {
 
     pub fn cached_commit(&self) -> Option<String> {
         let named = fs::read_to_string(self.folder.join("refs").join(&self.revision)).ok();
-        named.map(|commit| commit.trim().to_owned()).or_else(|| self.snapshot(&self.revision).is_dir().then(|| self.revision.clone()))
+        named
+            .map(|commit| commit.trim().to_owned())
+            .or_else(|| self.snapshot(&self.revision).is_dir().then(|| self.revision.clone()))
     }
 
     pub fn remember(&self, commit: &str) -> io::Result<()> {
@@ -98,7 +101,9 @@ impl Repo {
     }
 
     async fn request(&self, method: Method, revision: &str, file: &str) -> Result<Option<Response>, Cause> {
-        if variable("HF_HUB_OFFLINE").is_some_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str())) {
+        if variable("HF_HUB_OFFLINE")
+            .is_some_and(|value| ["1", "true", "yes", "on"].contains(&value.to_lowercase().as_str()))
+        {
             return Err("it is not in the cache while HF_HUB_OFFLINE is set".into());
         }
         // A file's metadata is in the hub's own reply, not in that of the storage it redirects to.
@@ -107,16 +112,21 @@ impl Repo {
             _ => hop.stop(),
         });
         let redirects = if method == Method::HEAD { on_the_hub } else { Policy::limited(MOST_REDIRECTS) };
-        let client = Client::builder().redirect(redirects).connect_timeout(SILENCE / 10).read_timeout(SILENCE).build()?;
+        let client =
+            Client::builder().redirect(redirects).connect_timeout(SILENCE / 10).read_timeout(SILENCE).build()?;
         let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".into());
-        let mut request = client.request(method, format!("{}/{}/resolve/{revision}/{file}", endpoint.trim_end_matches('/'), self.name));
+        let mut request = client
+            .request(method, format!("{}/{}/resolve/{revision}/{file}", endpoint.trim_end_matches('/'), self.name));
         if let Some(token) = variable("HF_TOKEN").or_else(|| fs::read_to_string(home().join("token")).ok()) {
             request = request.bearer_auth(token.trim());
         }
-        let response = request.send().await.map_err(|error| format!("the hub cannot be reached: {}", root_cause(&error)))?;
+        let response =
+            request.send().await.map_err(|error| format!("the hub cannot be reached: {}", root_cause(&error)))?;
         match response.status() {
             StatusCode::NOT_FOUND => Ok(None),
-            status if status.is_client_error() => Err(format!("the hub answered {status}: check the name, and HF_TOKEN if it is gated").into()),
+            status if status.is_client_error() => {
+                Err(format!("the hub answered {status}: check the name, and HF_TOKEN if it is gated").into())
+            }
             status if status.is_server_error() => Err(format!("the hub answered {status}").into()),
             _ => Ok(Some(response)),
         }
@@ -137,7 +147,9 @@ async fn save(mut response: Response, blob: &Path, etag: &str, label: String) ->
     let style = ProgressStyle::with_template("{msg} [{bar:24}] {bytes}/{total_bytes}")?.progress_chars("=> ");
     let bar = ProgressBar::new(response.content_length().unwrap_or(0)).with_style(style).with_message(label.clone());
     let (mut partial, mut hasher) = (NamedTempFile::new_in(make_parent(blob)?)?, Sha256::new());
-    while let Some(chunk) = response.chunk().await.map_err(|error| format!("{label} broke off: {}", root_cause(&error)))? {
+    while let Some(chunk) =
+        response.chunk().await.map_err(|error| format!("{label} broke off: {}", root_cause(&error)))?
+    {
         partial.write_all(&chunk)?;
         hasher.update(&chunk);
         bar.inc(chunk.len() as u64);

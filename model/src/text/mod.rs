@@ -56,7 +56,8 @@ impl ChatTokenizer {
 
     /// Puts a seam after the first character of every control token's text.
     fn break_controls(&self, text: &str) -> String {
-        let starts: BTreeSet<usize> = self.control_texts.find_overlapping_iter(text).map(|found| found.start()).collect();
+        let starts: BTreeSet<usize> =
+            self.control_texts.find_overlapping_iter(text).map(|found| found.start()).collect();
         let mut broken = String::with_capacity(text.len());
         for (offset, character) in text.char_indices() {
             broken.push(character);

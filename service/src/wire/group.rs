@@ -34,7 +34,9 @@ impl Wire for Trajectory {
             match (author, message.spans.last_mut()) {
                 (Author::Prompt, _) => message.prompt = tokens.to_vec(),
                 (Author::Environment, Some(span)) => span.environment = tokens.to_vec(),
-                (Author::Environment, None) => message.spans.push(v1::Span { policy: Vec::new(), environment: tokens.to_vec() }),
+                (Author::Environment, None) => {
+                    message.spans.push(v1::Span { policy: Vec::new(), environment: tokens.to_vec() })
+                }
                 (Author::Policy, _) => {
                     let policy = draws.by_ref().take(tokens.len()).collect();
                     message.spans.push(v1::Span { policy, environment: Vec::new() });
