@@ -10,8 +10,8 @@ use forage_model::engine::{Policy, Request, Sampling};
 use crate::search::Searcher;
 use crate::{Actor, ActorError};
 
-/// The most tokens of the pretrained model's own answer that a demonstration uses.
-const OWN_ANSWER_TOKENS: usize = 32;
+/// The most tokens of the pretrained model's own answer that a demonstration uses. Short ones teach it to stop in time.
+const OWN_ANSWER_TOKENS: usize = 20;
 
 impl Actor {
     pub(crate) async fn play(

@@ -85,9 +85,8 @@ impl Trainer {
         let recipe = self.recipe.clone();
         let warm_start = recipe.is_warm_start(version);
         let (epochs, parts) = if warm_start { (1, 1) } else { (recipe.train.epochs, recipe.train.mini_batches) };
-        let learning_rate = if warm_start { recipe.warm_start.learning_rate } else { recipe.train.learning_rate };
         let settings = StepSettings {
-            learning_rate,
+            learning_rate: recipe.learning_rate(version),
             weight_decay: recipe.train.weight_decay,
             max_grad_norm: recipe.train.max_grad_norm,
         };

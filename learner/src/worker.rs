@@ -6,7 +6,7 @@ use forage_core::recipe::Recipe;
 use forage_core::task::Weights;
 use forage_core::trajectory::Group;
 use forage_model::decoder::Decoder;
-use forage_model::{ModelError, tensors, thread};
+use forage_model::{ModelError, shim, tensors, thread};
 use forage_proto::v1::{CommitUpdateRequest, GetBatchRequest, ListCheckpointsRequest};
 use forage_service::artifacts::{download, upload};
 use forage_service::client::CoordinatorClient;
@@ -43,6 +43,7 @@ impl Worker {
     /// Updates since the checkpoint are replayed like new ones, since the coordinator keeps their groups.
     async fn work(mut self) -> Result<(), LearnerError> {
         for version in self.restore().await? + 1..=self.recipe.final_version() {
+            shim::release_threads();
             let groups = self.fetch_batch(version).await?;
             let stats = self.trainer.update(version, &groups)?;
 

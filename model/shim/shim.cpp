@@ -5,6 +5,8 @@
 #include <ATen/ops/_flash_attention_forward.h>
 #include <ATen/record_function.h>
 #include <dlfcn.h>
+#include <omp.h>
+#include <torch/csrc/autograd/functions/utils.h>
 
 #include <climits>
 #include <cstdlib>
@@ -27,6 +29,24 @@ std::unique_ptr<at::ObserverContext> enter_call(const at::RecordFunction&) {
 
 void leave_call(const at::RecordFunction&, at::ObserverContext*) { --call_depth; }
 
+using Multiply = void (*)(const void* matrix, const float* input, float* output, size_t rows);
+using Release = void (*)(const void* matrix);
+
+// The backward of a product with frozen weights, which is a product with their transpose.
+struct ProductBackward : torch::autograd::Node {
+  std::shared_ptr<const void> matrix;
+  Multiply multiply;
+  int64_t columns;
+
+  torch::autograd::variable_list apply(torch::autograd::variable_list&& gradients) override {
+    if (!gradients[0].defined()) return {at::Tensor()};
+    auto upstream = gradients[0].contiguous();
+    auto gradient = upstream.new_empty({upstream.size(0), columns});
+    multiply(matrix.get(), upstream.const_data_ptr<float>(), gradient.data_ptr<float>(), upstream.size(0));
+    return {gradient};
+  }
+};
+
 }  // namespace
 
 extern "C" {
@@ -35,6 +55,20 @@ const char* forage_last_error() { return last_error.c_str(); }
 
 void forage_on_each_thread(void (*work)(const void*), const void* context) {
   at::parallel_for(0, at::get_num_threads(), 1, [&](int64_t, int64_t) { work(context); });
+}
+
+void forage_release_threads() { omp_pause_resource_all(omp_pause_soft); }
+
+void forage_record_product(const at::Tensor* input, const at::Tensor* output, const void* matrix, Multiply multiply,
+                           Release release) {
+  std::shared_ptr<const void> owned(matrix, release);
+  if (!torch::autograd::compute_requires_grad(*input)) return;
+  std::shared_ptr<ProductBackward> node(new ProductBackward(), torch::autograd::deleteNode);
+  node->matrix = std::move(owned);
+  node->multiply = multiply;
+  node->columns = input->size(1);
+  node->set_next_edges(torch::autograd::collect_next_edges(*input));
+  torch::autograd::set_history(*output, node);
 }
 
 at::Tensor* forage_flash_attention(const at::Tensor* query, const at::Tensor* key, const at::Tensor* value,

@@ -2,14 +2,25 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tch::Tensor;
 use torch_sys::C_tensor;
 
+use crate::kernel::PackedWeights;
+
 unsafe extern "C" {
     safe fn forage_last_error() -> *const c_char;
     fn forage_on_each_thread(work: extern "C" fn(*const c_void), context: *const c_void);
+    safe fn forage_release_threads();
+    fn forage_record_product(
+        input: *const C_tensor,
+        output: *const C_tensor,
+        matrix: *const c_void,
+        multiply: extern "C" fn(*const c_void, *const f32, *mut f32, usize),
+        release: extern "C" fn(*const c_void),
+    );
     fn forage_flash_attention(
         query: *const C_tensor,
         key: *const C_tensor,
@@ -48,6 +59,29 @@ pub(crate) fn parallel_for(count: usize, task: impl Fn(usize) + Sync) {
     };
     // SAFETY: `work` is `Sync`, and the call returns only when every thread is done with it.
     unsafe { forage_on_each_thread(run, (&raw const work).cast()) }
+}
+
+/// Ends this thread's OpenMP workers, which start again when needed. Call it before waiting: while more workers exist
+/// than cores, OpenMP makes them all sleep between operations instead of spinning, and each operation pays to wake them.
+pub fn release_threads() {
+    forage_release_threads();
+}
+
+/// Tells autograd that `output`, fresh from a kernel, is `input` times frozen weights with this transpose.
+pub(crate) fn record_product(input: &Tensor, output: &Tensor, transpose: Arc<PackedWeights>) {
+    extern "C" fn multiply(matrix: *const c_void, upstream: *const f32, gradient: *mut f32, rows: usize) {
+        // SAFETY: the shim holds the `Arc`, and passes contiguous f32 rows as wide as `output` and as `input`.
+        unsafe { (*matrix.cast::<PackedWeights>()).multiply_into(upstream, gradient, rows) }
+    }
+    extern "C" fn release(matrix: *const c_void) {
+        // SAFETY: this is the reference that was given away below, and the shim releases it once.
+        drop(unsafe { Arc::from_raw(matrix.cast::<PackedWeights>()) });
+    }
+    assert_eq!(transpose.shape(), [input.size()[1], output.size()[1]]);
+    // SAFETY: the tensors are borrowed for the whole call, and their widths were just checked.
+    unsafe {
+        forage_record_product(input.as_ptr(), output.as_ptr(), Arc::into_raw(transpose).cast(), multiply, release)
+    }
 }
 
 /// Where each sequence starts among packed tokens, as 32-bit integers, and the longest sequence's length.

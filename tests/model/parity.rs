@@ -58,6 +58,17 @@ async fn e5_embeddings_match_in_a_padded_batch() {
     assert_close(&Tensor::from_slice2(&embeddings), &fixture_tensors("parity.safetensors", "")["e5"], 1e-3);
 }
 
+/// The head's backward is deep enough to go in several blocks.
+#[test]
+fn the_matrix_kernels_gradient_matches_libtorchs() {
+    let [kernel, libtorch] = [smol(), Decoder::load(&from_hub(SMOL), Placement::CPU).unwrap()].map(|decoder| {
+        let hidden = decoder.embed(&random_tokens(1, 7)).set_requires_grad(true);
+        decoder.logits(&hidden).logsumexp(1, false).sum(tch::Kind::Float).backward();
+        hidden.grad()
+    });
+    assert_close(&kernel, &libtorch, 1e-4 * libtorch.abs().max().double_value(&[]));
+}
+
 #[test]
 fn the_matrix_kernel_matches_libtorch_at_every_tile_size() {
     let (kernel, libtorch) = (tiny(true), tiny(false));

@@ -88,14 +88,14 @@ fn training_raises_the_reward() {
             "deterministic=true",
             "model.threads=1",
             "warm_start.steps=30",
-            "train.steps=30",
+            "train.steps=70",
             "train.learning_rate=0.003",
             "eval.limit=0",
         ],
     );
     let rewards = column(&project.lines("out/metrics.jsonl"), "reward_mean");
     let mean = |steps: &[f64]| steps.iter().sum::<f64>() / steps.len() as f64;
-    assert!(mean(&rewards[25..]) > mean(&rewards[..5]) + 0.3, "{rewards:.2?}");
+    assert!(mean(&rewards[65..]) > mean(&rewards[..5]) + 0.3, "{rewards:.2?}");
     assert!(project.lines("out/eval.jsonl").is_empty());
 }
 

@@ -13,7 +13,7 @@ use crate::tags::Tags;
 
 /// Declares a table of the recipe, with each key's default beside it.
 macro_rules! table {
-    ($name:ident { $($(#[$doc:meta])* $key:ident: $type:ty = $default:expr,)* }) => {
+    ($name:ident { $($(#[$doc:meta])* $key:ident: $type:ty = $default:expr),* $(,)? }) => {
         #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
         #[serde(default, deny_unknown_fields)]
         pub struct $name {
@@ -29,7 +29,7 @@ macro_rules! table {
 }
 
 macro_rules! choice {
-    ($name:ident { $($(#[$doc:meta])* $variant:ident,)* }) => {
+    ($name:ident { $($(#[$doc:meta])* $variant:ident),* $(,)? }) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
         #[serde(rename_all = "snake_case")]
         pub enum $name {
@@ -205,6 +205,16 @@ impl Recipe {
     /// The RL step that made `version`: 0 at the end of the warm start, and `None` before it.
     pub fn step_of(&self, version: u32) -> Option<u32> {
         version.checked_sub(self.warm_start.steps)
+    }
+
+    /// For the update that makes `version`. The warm start's falls linearly, so that its last batches do not tip the
+    /// choice between searching and answering to one side.
+    pub fn learning_rate(&self, version: u32) -> f64 {
+        let WarmStart { steps, learning_rate, .. } = self.warm_start;
+        if !self.is_warm_start(version) {
+            return self.train.learning_rate;
+        }
+        learning_rate * f64::from(steps + 1 - version) / f64::from(steps)
     }
 
     /// Whether the update that makes `version` belongs to the warm start.

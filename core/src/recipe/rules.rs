@@ -75,7 +75,7 @@ impl Recipe {
     fn check_combinations(&self, found: &mut Mistakes) {
         found.require(!self.model.name.is_empty(), "model.name is missing: give a hub id or a folder");
         found.require(self.data.train.is_some(), "data.train is missing: set it in the recipe or with --set");
-        found.require(!self.rewards.is_empty(), "rewards is empty: add a [[rewards]] table with a kind");
+        found.require(!self.rewards.is_empty(), "rewards is missing: add a [[rewards]] table with a kind");
         let kinds: HashSet<&str> = self.rewards.iter().map(|reward| reward.kind.metric()).collect();
         found.require(kinds.len() == self.rewards.len(), "rewards names a kind twice");
         found.require(

@@ -9,31 +9,37 @@ use crate::kernel::PackedWeights;
 use crate::placement::Placement;
 
 pub(super) struct Linear {
-    /// `[outputs, inputs]`
-    pub weight: Tensor,
+    weight: Weight,
     bias: Option<Tensor>,
-    packed: Option<Arc<PackedWeights>>,
+}
+
+enum Weight {
+    /// `[outputs, inputs]`
+    Plain(Tensor),
+    Packed(Arc<PackedWeights>),
 }
 
 impl Linear {
     pub fn new(weight: &Tensor, bias: Option<Tensor>, placement: Placement) -> Self {
-        let packed = placement.uses_kernel().then(|| PackedWeights::new(weight)).flatten();
-        Self {
-            weight: placement.put(weight),
-            bias: bias.map(|bias| placement.put(&bias)),
-            packed: packed.map(Arc::new),
-        }
+        let weight = match placement.uses_kernel().then(|| PackedWeights::new(weight)).flatten() {
+            Some(packed) => Weight::Packed(packed.into()),
+            None => Weight::Plain(placement.put(weight)),
+        };
+        Self { weight, bias: bias.map(|bias| placement.put(&bias)) }
     }
 
     pub fn share(&self) -> Self {
-        let bias = self.bias.as_ref().map(Tensor::shallow_clone);
-        Self { weight: self.weight.shallow_clone(), bias, packed: self.packed.clone() }
+        let weight = match &self.weight {
+            Weight::Plain(weight) => Weight::Plain(weight.shallow_clone()),
+            Weight::Packed(packed) => Weight::Packed(packed.clone()),
+        };
+        Self { weight, bias: self.bias.as_ref().map(Tensor::shallow_clone) }
     }
 
     pub fn forward(&self, input: &Tensor, lora: Option<&LowRank>) -> Tensor {
-        let mut output = match &self.packed {
-            Some(packed) if !input.requires_grad() => packed.multiply(input),
-            _ => input.mm(&self.weight.tr()),
+        let mut output = match &self.weight {
+            Weight::Plain(weight) => input.mm(&weight.tr()),
+            Weight::Packed(packed) => packed.multiply(input),
         };
         if let Some(bias) = &self.bias {
             output += bias;

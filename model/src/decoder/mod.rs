@@ -63,13 +63,9 @@ impl Decoder {
                 linears: [qkv?, out?, gate_up?, down?],
             });
         }
-        let embedding = table("model.embed_tokens.weight")?;
-        let (embedding, head) = if config.tied_head {
-            let head = Linear::new(&embedding, None, placement);
-            (head.weight.shallow_clone(), head)
-        } else {
-            (placement.put(&embedding), Linear::new(&table("lm_head.weight")?, None, placement))
-        };
+        let embedding = placement.put(&table("model.embed_tokens.weight")?);
+        let head = if config.tied_head { embedding.shallow_clone() } else { table("lm_head.weight")? };
+        let head = Linear::new(&head, None, placement);
         Ok(Self { embedding, layers, final_norm: norm("model.norm.weight")?, head, config, placement })
     }
 

@@ -11,6 +11,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::bert::Bert;
 use crate::hub::{ModelFolder, TOKENIZER};
 use crate::placement::Placement;
+use crate::shim::release_threads;
 use crate::tensors::to_vec;
 use crate::text::load_tokenizer;
 use crate::thread::{self, guarded, stopped};
@@ -69,6 +70,7 @@ impl Encoder {
             let mut waiting = Vec::new();
             while queue.blocking_recv_many(&mut waiting, QUEUE) > 0 {
                 worker.answer(std::mem::take(&mut waiting));
+                release_threads();
             }
         })?;
         Ok(Self { calls, embedded_texts: Arc::default() })

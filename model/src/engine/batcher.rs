@@ -1,5 +1,8 @@
 //! The engine's loop body: take requests, compute one packed step, and answer those that are done.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use forage_core::codec::Token;
 use tokio::sync::oneshot;
 
@@ -37,6 +40,7 @@ pub struct Batcher {
     pool: KvPool,
     scheduler: Scheduler<Job>,
     longest_sequence: usize,
+    pub(super) computed_tokens: Arc<AtomicU64>,
 }
 
 impl Batcher {
@@ -45,6 +49,7 @@ impl Batcher {
             pool: decoder.kv_pool(settings.kv_slots)?,
             scheduler: Scheduler::new(settings.kv_slots, settings.batch_tokens),
             longest_sequence: settings.kv_slots.min(decoder.config.context),
+            computed_tokens: Arc::default(),
             decoder,
         })
     }
@@ -100,6 +105,7 @@ impl Batcher {
                 sequence.job.append(sampled, &mut sequence.tokens);
             }
         }
+        self.computed_tokens.fetch_add(step.tokens.len() as u64, Ordering::Relaxed);
         for job in self.scheduler.remove(|job| job.done) {
             let _ = job.reply.send(Ok(job.generation));
         }

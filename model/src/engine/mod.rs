@@ -19,6 +19,7 @@ pub use self::batcher::{Batcher, Reply};
 pub use self::sampler::Sampling;
 use crate::Result;
 use crate::decoder::{Adapter, Decoder, LayerLora};
+use crate::shim::release_threads;
 use crate::thread::{self, guarded, stopped};
 
 const QUEUE: usize = 1024;
@@ -86,16 +87,17 @@ impl Engine {
     pub fn start(decoder: Decoder, settings: EngineSettings) -> Result<Self> {
         let mut batcher = Batcher::new(decoder, settings)?;
         let (requests, mut queue) = mpsc::channel::<Vec<(Request, Reply)>>(QUEUE);
-        let engine = Self { requests, computed_tokens: Arc::default() };
-        let computed_tokens = engine.computed_tokens.clone();
+        let engine = Self { requests, computed_tokens: batcher.computed_tokens.clone() };
         thread::spawn("engine", settings.cores, move || {
             while let Some(first) = if batcher.is_idle() { queue.blocking_recv() } else { Some(Vec::new()) } {
                 let arrivals = std::iter::from_fn(|| queue.try_recv().ok()).flatten();
                 first.into_iter().chain(arrivals).for_each(|(request, reply)| batcher.submit(request, reply));
-                match guarded(|| batcher.step()) {
-                    Ok(tokens) => drop(computed_tokens.fetch_add(tokens as u64, Ordering::Relaxed)),
+                if let Err(error) = guarded(|| batcher.step()) {
                     // The cache now names slots that were never written, so the engine cannot go on.
-                    Err(error) => return batcher.fail_all(&error),
+                    return batcher.fail_all(&error);
+                }
+                if batcher.is_idle() {
+                    release_threads();
                 }
             }
         })?;

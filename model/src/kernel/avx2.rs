@@ -1,11 +1,14 @@
 //! The kernels' inner loops, for x86-64 with AVX2 and FMA.
 
 use std::arch::x86_64::*;
+use std::ops::Range;
 
 use super::{LANES, PANEL};
 
 /// Six rows of two accumulators, two weights, an input and a mask fill the sixteen vector registers.
 const TILE_ROWS: usize = 6;
+/// Deeper products go a block at a time, so that a task's weights stay in the second-level cache.
+const DEPTH_BLOCK: usize = 2048;
 const PREFETCH_AHEAD: usize = 1024;
 
 pub fn detected() -> bool {
@@ -18,33 +21,48 @@ pub fn detected() -> bool {
 /// For each input row, `output` must have 16 writable values per panel, with rows `stride` apart.
 #[target_feature(enable = "avx2,fma")]
 pub unsafe fn multiply_panels(input: &[f32], depth: usize, panels: &[i16], output: *mut f32, stride: usize) {
-    for (tile, rows) in input.chunks(TILE_ROWS * depth).enumerate() {
-        for (column, panel) in panels.chunks_exact(PANEL * depth).enumerate() {
-            // SAFETY: this tile's rows and this panel's columns are within what the caller promised.
-            unsafe {
-                let output = output.add(tile * TILE_ROWS * stride + column * PANEL);
-                match rows.len() / depth {
-                    1 => multiply_tile::<1>(rows, panel, output, stride),
-                    2 => multiply_tile::<2>(rows, panel, output, stride),
-                    3 => multiply_tile::<3>(rows, panel, output, stride),
-                    4 => multiply_tile::<4>(rows, panel, output, stride),
-                    5 => multiply_tile::<5>(rows, panel, output, stride),
-                    _ => multiply_tile::<TILE_ROWS>(rows, panel, output, stride),
+    for start in (0..depth).step_by(DEPTH_BLOCK) {
+        let steps = start..depth.min(start + DEPTH_BLOCK);
+        for (tile, rows) in input.chunks(TILE_ROWS * depth).enumerate() {
+            let multiply = match rows.len() / depth {
+                1 => multiply_tile::<1>,
+                2 => multiply_tile::<2>,
+                3 => multiply_tile::<3>,
+                4 => multiply_tile::<4>,
+                5 => multiply_tile::<5>,
+                _ => multiply_tile::<TILE_ROWS>,
+            };
+            for (column, panel) in panels.chunks_exact(PANEL * depth).enumerate() {
+                // SAFETY: this tile's rows and this panel's columns are within what the caller promised.
+                unsafe {
+                    multiply(rows, panel, steps.clone(), output.add(tile * TILE_ROWS * stride + column * PANEL), stride)
                 }
             }
         }
     }
 }
 
+/// Sums the products of `steps`, on top of the earlier steps' sums in `output`.
 #[target_feature(enable = "avx2,fma")]
-unsafe fn multiply_tile<const ROWS: usize>(rows: &[f32], panel: &[i16], output: *mut f32, stride: usize) {
+unsafe fn multiply_tile<const ROWS: usize>(
+    rows: &[f32],
+    panel: &[i16],
+    steps: Range<usize>,
+    output: *mut f32,
+    stride: usize,
+) {
     let depth = panel.len() / PANEL;
-    assert_eq!(rows.len(), ROWS * depth);
+    assert!(rows.len() == ROWS * depth && steps.end <= depth);
     let high_half = _mm256_set1_epi32(-1 << 16);
     let mut sums = [[_mm256_setzero_ps(); 2]; ROWS];
     // SAFETY: reads stay within the lengths checked above, a prefetch cannot fault, and the caller vouches for `output`.
     unsafe {
-        for step in 0..depth {
+        if steps.start > 0 {
+            for (row, sum) in sums.iter_mut().enumerate() {
+                *sum = [_mm256_loadu_ps(output.add(row * stride)), _mm256_loadu_ps(output.add(row * stride + LANES))];
+            }
+        }
+        for step in steps {
             let packed = panel.as_ptr().add(step * PANEL);
             _mm_prefetch::<_MM_HINT_T0>(packed.wrapping_add(PREFETCH_AHEAD).cast());
             let packed = _mm256_loadu_si256(packed.cast());

@@ -1,15 +1,17 @@
-//! Vector kernels for decoding on a CPU, where libtorch is slow. libtorch remains the fallback and the test oracle.
+//! Vector kernels for CPUs, where libtorch is slow. libtorch remains the fallback and the test oracle.
 #![allow(unsafe_code)]
 
 #[cfg(target_arch = "x86_64")]
 mod avx2;
+
+use std::sync::{Arc, OnceLock};
 
 use tch::{Device, Kind, Tensor};
 
 #[cfg(target_arch = "x86_64")]
 use self::avx2 as vector;
 use crate::attention::Segment;
-use crate::shim::parallel_for;
+use crate::shim::{parallel_for, record_product};
 
 /// Output columns per panel of packed weights.
 const PANEL: usize = 16;
@@ -59,6 +61,8 @@ pub(crate) struct PackedWeights {
     panels: Vec<i16>,
     inputs: usize,
     outputs: usize,
+    /// Made by the first pass that needs a gradient.
+    transpose: OnceLock<Arc<Self>>,
 }
 
 impl PackedWeights {
@@ -67,28 +71,57 @@ impl PackedWeights {
         let (outputs, inputs) = weight.size2().ok()?;
         let rounded = weight.to_kind(Kind::BFloat16);
         let exact = weight.kind() == Kind::BFloat16 || rounded.to_kind(weight.kind()).equal(weight);
-        if !available() || !exact || !(outputs as usize).is_multiple_of(PANEL) {
-            return None;
-        }
-        // Columns j and j + 8 share a 32-bit lane, so that a shift and a mask widen them to f32.
-        let interleaved = rounded.view([-1, 2, LANES as i64, inputs]).permute([0, 3, 2, 1]).contiguous();
-        let panels = Vec::try_from(interleaved.view_dtype(Kind::Int16).view(-1)).ok()?;
-        Some(Self { panels, inputs: inputs as usize, outputs: outputs as usize })
+        let whole_panels = [outputs, inputs].iter().all(|&size| (size as usize).is_multiple_of(PANEL));
+        (available() && exact && whole_panels).then(|| Self::pack(&rounded.view_dtype(Kind::Int16)))
     }
 
-    /// `input · weightᵀ` for `[rows, inputs]`, accumulated in f32.
+    fn pack(bits: &Tensor) -> Self {
+        let [outputs, inputs] = [0, 1].map(|axis| bits.size()[axis]);
+        // Columns j and j + 8 share a 32-bit lane, so that a shift and a mask widen them to f32.
+        let interleaved = bits.view([-1, 2, LANES as i64, inputs]).permute([0, 3, 2, 1]).contiguous();
+        let mut panels = vec![0; interleaved.numel()];
+        interleaved.copy_data(&mut panels, interleaved.numel());
+        Self { panels, inputs: inputs as usize, outputs: outputs as usize, transpose: OnceLock::new() }
+    }
+
+    fn transposed(&self) -> Self {
+        let [outputs, inputs] = self.shape();
+        let interleaved = Tensor::from_slice(&self.panels).view([-1, inputs, LANES as i64, 2]);
+        Self::pack(&interleaved.permute([1, 0, 3, 2]).reshape([inputs, outputs]))
+    }
+
+    /// `[outputs, inputs]`
+    pub fn shape(&self) -> [i64; 2] {
+        [self.outputs as i64, self.inputs as i64]
+    }
+
+    /// `input · weightᵀ` for `[rows, inputs]`, accumulated in f32. Gradients flow back to `input`.
     pub fn multiply(&self, input: &Tensor) -> Tensor {
-        let input = input.contiguous();
+        let (input, rows) = (input.contiguous(), input.size()[0]);
         assert_eq!(input.size()[1..], [self.inputs as i64]);
-        let output = Tensor::empty([input.size()[0], self.outputs as i64], (Kind::Float, Device::Cpu));
-        let (input, target) = (values(&input), Shared(output.data_ptr().cast()));
+        let output = Tensor::empty([rows, self.outputs as i64], (Kind::Float, Device::Cpu));
+        // SAFETY: both tensors have just been given their shapes.
+        unsafe { self.multiply_into(values(&input).as_ptr(), output.data_ptr().cast(), rows as usize) };
+        if input.requires_grad() {
+            record_product(&input, &output, self.transpose.get_or_init(|| self.transposed().into()).clone());
+        }
+        output
+    }
+
+    /// # Safety
+    /// `input` must hold `rows × inputs` values, and `output` have room for `rows × outputs`.
+    pub unsafe fn multiply_into(&self, input: *const f32, output: *mut f32, rows: usize) {
+        if rows == 0 {
+            return;
+        }
+        // SAFETY: as the caller promised.
+        let (input, target) = (unsafe { std::slice::from_raw_parts(input, rows * self.inputs) }, Shared(output));
         let tasks: Vec<&[i16]> = self.panels.chunks(PANELS_PER_TASK * PANEL * self.inputs).collect();
         parallel_for(tasks.len(), |task| {
             let first_column = target.at(task * PANELS_PER_TASK * PANEL);
             // SAFETY: `new` checked the CPU. The output has a row per input row, and these columns are this task's.
             unsafe { vector::multiply_panels(input, self.inputs, tasks[task], first_column, self.outputs) }
         });
-        output
     }
 }
 

@@ -1,9 +1,12 @@
 //! Renders a chat template as `transformers` does.
 
 use std::fmt::Write;
+use std::io;
 
 use minijinja::{Environment, Error, ErrorKind, context};
+use serde::Serialize;
 use serde_json::Value;
+use serde_json::ser::{Formatter, Serializer};
 
 use crate::Result;
 use crate::hub::{CHAT_TEMPLATE, ModelFolder, TOKENIZER_CONFIG};
@@ -24,8 +27,7 @@ impl ChatTemplate {
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
         environment.add_function("raise_exception", |message: String| Err::<(), _>(invalid(message)));
         environment.add_function("strftime_now", strftime_now);
-        // minijinja's own filter escapes for HTML.
-        environment.add_filter("tojson", |value: minijinja::Value| serde_json::to_string(&value).map_err(invalid));
+        environment.add_filter("tojson", to_json);
         for name in ["bos_token", "eos_token", "pad_token", "unk_token"] {
             if let Some(text) = token_text(&settings[name]) {
                 environment.add_global(name, text);
@@ -48,6 +50,29 @@ fn default_template(value: &Value) -> Option<&str> {
 /// A special token is stored as its text, or as an object that holds it.
 pub(super) fn token_text(value: &Value) -> Option<&str> {
     value.as_str().or(value["content"].as_str())
+}
+
+/// Spaced like Python's `json.dumps`. minijinja's own filter escapes for HTML.
+fn to_json(value: minijinja::Value) -> std::result::Result<String, Error> {
+    let mut json = Vec::new();
+    value.serialize(&mut Serializer::with_formatter(&mut json, Spaced)).map_err(invalid)?;
+    String::from_utf8(json).map_err(invalid)
+}
+
+struct Spaced;
+
+impl Formatter for Spaced {
+    fn begin_array_value<Out: ?Sized + io::Write>(&mut self, out: &mut Out, first: bool) -> io::Result<()> {
+        out.write_all(if first { b"" } else { b", " })
+    }
+
+    fn begin_object_key<Out: ?Sized + io::Write>(&mut self, out: &mut Out, first: bool) -> io::Result<()> {
+        self.begin_array_value(out, first)
+    }
+
+    fn begin_object_value<Out: ?Sized + io::Write>(&mut self, out: &mut Out) -> io::Result<()> {
+        out.write_all(b": ")
+    }
 }
 
 fn strftime_now(format: &str) -> std::result::Result<String, Error> {
