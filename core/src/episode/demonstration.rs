@@ -39,12 +39,12 @@ impl Demonstration {
         })
     }
 
-    /// One passage at random, or now and then two.
+    /// One passage at random, or now and then two. They make one sentence, so that a full stop means the end.
     pub fn quote(&self, passages: &[Passage]) -> Option<String> {
         let mut rng = self.seed.with("quote").rng();
         let count = if rng.random_bool(0.25) { 2 } else { 1 };
-        let texts: Vec<&str> = passages.choose_multiple(&mut rng, count).map(|passage| passage.text.as_str()).collect();
-        non_blank(&texts.join(" "))
+        let texts = passages.choose_multiple(&mut rng, count).filter_map(|passage| non_blank(&passage.text));
+        texts.reduce(|first, second| format!("{}, and {second}", first.trim_end_matches('.')))
     }
 
     /// The tokens that a policy would write for `turn` on its way to `action`.
