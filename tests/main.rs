@@ -1,8 +1,9 @@
 //! Every test that needs libtorch, in one binary. Real models come from the hub on first use.
 #![cfg(test)]
 
+mod commands;
+mod http;
 mod learner;
 mod model;
 mod services;
 mod support;
-mod train;

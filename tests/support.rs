@@ -7,7 +7,7 @@ use forage_core::codec::Token;
 use forage_core::episode::Protocol;
 use forage_core::example::Passage;
 use forage_core::prompts::Prompts;
-use forage_core::recipe::{Lora, Recipe};
+use forage_core::recipe::{Lora, Recipe, SearchMethod};
 use forage_core::seed::Seed;
 use forage_model::attention::Segment;
 use forage_model::decoder::{Adapter, Decoder};
@@ -72,8 +72,19 @@ pub fn smol() -> Decoder {
 }
 
 pub fn encoder(name: &'static str) -> Encoder {
-    let settings = EncoderSettings { placement: Placement::CPU, max_tokens: 512, deterministic: false, cores: 1 };
+    let settings =
+        EncoderSettings { placement: Placement::CPU, max_tokens: 512, normalize: true, deterministic: false, cores: 1 };
     Encoder::start(&from_hub(name), settings).unwrap()
+}
+
+pub fn tiny_contriever() -> String {
+    in_project("tests/fixtures/tiny-contriever").to_str().unwrap().to_owned()
+}
+
+pub fn dense_recipe(encoder: &str) -> Recipe {
+    let mut recipe = Recipe::default();
+    (recipe.retrieval.method, recipe.retrieval.encoder) = (SearchMethod::Dense, encoder.into());
+    recipe
 }
 
 pub fn engine(decoder: Decoder) -> Engine {

@@ -28,9 +28,12 @@ impl Actor {
                     episode.supply_tokens(self.generate(episode.tokens(), turn, policy, &sampling).await?)?
                 }
                 Need::Passages { query } => episode.supply_passages(&searcher.search(&query).await?)?,
-                Need::Nothing => return Ok(episode.finish()),
+                Need::Nothing => break,
             }
         }
+        let trajectory = episode.finish();
+        let texts = trajectory.transcript.spans().map(|(_, tokens)| self.protocol.codec().decode(tokens));
+        Ok(Trajectory { texts: texts.collect::<Result<_, _>>().map_err(EpisodeError::from)?, ..trajectory })
     }
 
     /// Answers with a retrieved passage, or else with the pretrained model's own first sentence.

@@ -7,13 +7,15 @@ mod search;
 mod tasks;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use forage_core::episode::Protocol;
 use forage_core::recipe::Recipe;
+use forage_model::encoder::BertScorer;
 use forage_model::engine::Engine;
-use forage_service::client::{JudgeClient, RetrieverClient};
+use forage_service::client::{JudgeClient, RetrieverClient, RewardClient};
 use tonic::Status;
 
 pub use self::policies::Policies;
@@ -26,6 +28,11 @@ pub struct Actor {
     pub retriever: RetrieverClient,
     /// Needed for the rubric reward only.
     pub judge: Option<JudgeClient>,
+    /// Takes the judge's place in evaluation.
+    pub eval_judge: Option<JudgeClient>,
+    /// By metric name.
+    pub remote_rewards: BTreeMap<String, RewardClient>,
+    pub bertscore: Option<BertScorer>,
 }
 
 impl Actor {
@@ -42,7 +49,7 @@ pub enum ActorError {
     Episode(#[from] forage_core::episode::EpisodeError),
     #[error("the retriever: {}", .0.message())]
     Retriever(Status),
-    #[error("the judge graded no answer: {0}")]
+    #[error("no answer could be scored: {0}")]
     Unscored(String),
     #[error("the coordinator: {}", .0.message())]
     Coordinator(Status),

@@ -1,66 +1,87 @@
 //! Gives trajectories their rewards.
 
-use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
-
+use forage_core::evaluation::{Measured, Response};
 use forage_core::example::Example;
-use forage_core::reward::{self, RewardKind, TOP_VERDICT};
+use forage_core::reward::{self, Opinions, Reward, RewardKind};
+use forage_core::task::{Purpose, Task};
 use forage_core::trajectory::Trajectory;
-use forage_proto::v1::GradeRequest;
-use forage_service::client::retry;
-use forage_service::wire::Wire;
-use tonic::Status;
+use forage_proto::v1::Attempt;
+use forage_service::grading::{self, Results};
+use forage_service::wire::rankings;
+use futures::future::join_all;
 
-use crate::Actor;
-
-/// Each distinct answer, with its verdicts once it has them.
-type Verdicts = BTreeMap<String, Option<Vec<f64>>>;
+use crate::{Actor, ActorError};
 
 impl Actor {
-    /// A trajectory that the judge fails on, try after try, stays unscored, and the cause is returned. It never gets 0.
-    pub(crate) async fn score(&self, example: &Example, trajectories: &mut [Trajectory]) -> Option<Status> {
-        let judged = self.recipe.uses(RewardKind::Rubric);
-        let answers = trajectories.iter().filter_map(|trajectory| trajectory.answer.clone()).filter(|_| judged);
-        let verdicts = Mutex::new(answers.map(|answer| (answer, None)).collect());
-        let failure = retry(self.call_limit(), || self.grade_the_rest(example, &verdicts)).await.err();
-
-        let verdicts = verdicts.into_inner().unwrap_or_else(PoisonError::into_inner);
+    /// A trajectory that a service fails on, try after try, stays unscored, and the cause is returned. It never gets 0.
+    pub(crate) async fn score(&self, task: &Task, trajectories: &mut [Trajectory]) -> Option<String> {
+        let answered: Vec<&Trajectory> = trajectories.iter().filter(|each| each.answer.is_some()).collect();
+        let mut opinions = self.gather_opinions(task, &answered).await.into_iter();
+        let mut failure = None;
         for trajectory in trajectories {
-            let own =
-                trajectory.answer.as_ref().and_then(|answer| verdicts.get(answer)).cloned().unwrap_or(Some(Vec::new()));
-            trajectory.score = own.map(|own| reward::score(&self.recipe, example, trajectory, own));
+            match trajectory.answer.as_ref().and_then(|_| opinions.next()).unwrap_or_else(|| Ok(Opinions::default())) {
+                Ok(opinions) => {
+                    trajectory.score = Some(reward::score(&self.recipe, &task.example, trajectory, opinions))
+                }
+                Err(cause) => failure = Some(cause),
+            }
         }
         failure
     }
 
-    async fn grade_the_rest(&self, example: &Example, verdicts: &Mutex<Verdicts>) -> Result<(), Status> {
-        let verdicts = || verdicts.lock().unwrap_or_else(PoisonError::into_inner);
-        let responses: Vec<String> =
-            verdicts().iter().filter(|(_, own)| own.is_none()).map(|(answer, _)| answer.clone()).collect();
-        if responses.is_empty() {
-            return Ok(());
+    pub(crate) async fn measure(&self, example: &Example, trajectory: &mut Trajectory) -> Result<(), ActorError> {
+        let response = Response::from(&*trajectory);
+        let mut measured = Measured::new(&self.recipe, example, &response);
+        if let Some(scorer) = self.bertscore.as_ref().filter(|_| !example.answers.is_empty()) {
+            let references = self.recipe.f1.counted(&example.answers).to_vec();
+            measured.set("bertscore", scorer.best_f1(response.output, references).await?);
         }
-        let mut judge = self.judge.clone().ok_or_else(|| Status::failed_precondition("there is no judge"))?;
-        let request = GradeRequest {
-            question: example.question.clone(),
-            narrative: example.narrative.clone(),
-            rubric: example.rubric.clone().to_wire(),
-            responses: responses.clone(),
+        trajectory.metrics = measured.values;
+        Ok(())
+    }
+
+    async fn gather_opinions(&self, task: &Task, answered: &[&Trajectory]) -> Results<Opinions> {
+        let terms: Vec<&Reward> = self.recipe.rewards.iter().filter(|term| term.kind == RewardKind::Remote).collect();
+        let remote = join_all(terms.iter().map(|term| self.ask_remote(term, &task.example, answered)));
+        let (verdicts, remote) = tokio::join!(self.ask_judge(task, answered), remote);
+        let combine = |(index, verdicts): (usize, Result<Vec<f64>, String>)| {
+            let values = terms.iter().zip(&remote).map(|(term, values)| match &values[index] {
+                Ok(value) => Ok((term.metric(), *value)),
+                Err(cause) => Err(format!("{}: {cause}", term.metric())),
+            });
+            Ok(Opinions {
+                verdicts: verdicts.map_err(|cause| format!("the judge: {cause}"))?,
+                remote: values.collect::<Result<_, _>>()?,
+            })
         };
-        let grades = judge.grade(request).await?.into_inner().grades;
-        if grades.len() != responses.len() {
-            return Err(Status::internal("the judge did not return one grade for each response"));
+        verdicts.into_iter().enumerate().map(combine).collect()
+    }
+
+    async fn ask_judge(&self, task: &Task, answered: &[&Trajectory]) -> Results<Vec<f64>> {
+        let answers: Vec<String> = answered.iter().filter_map(|each| each.answer.clone()).collect();
+        match self.eval_judge.as_ref().filter(|_| task.purpose == Purpose::Evaluate).or(self.judge.as_ref()) {
+            _ if !self.recipe.uses(RewardKind::Rubric) => vec![Ok(Vec::new()); answers.len()],
+            Some(judge) => grading::grade(judge, &task.example, &answers, self.call_limit()).await,
+            None => vec![Err("there is none".into()); answers.len()],
         }
-        let mut outcome = Ok(());
-        for (response, grade) in responses.into_iter().zip(grades) {
-            let in_range = grade.verdicts.iter().all(|verdict| (0.0..=TOP_VERDICT).contains(verdict));
-            if grade.failure.is_none() && grade.verdicts.len() == example.rubric.len() && in_range {
-                verdicts().insert(response, Some(grade.verdicts));
-            } else {
-                outcome =
-                    Err(Status::internal(grade.failure.unwrap_or_else(|| "the verdicts do not fit the rubric".into())));
-            }
-        }
-        outcome
+    }
+
+    async fn ask_remote(&self, term: &Reward, example: &Example, answered: &[&Trajectory]) -> Results<f64> {
+        let Some(client) = self.remote_rewards.get(&term.metric()) else {
+            return vec![Err("it is not connected".into()); answered.len()];
+        };
+        let attempts: Vec<Attempt> = answered.iter().copied().map(attempt).collect();
+        let name = term.name.as_deref().unwrap_or_default();
+        grading::remote_rewards(client, name, example, &attempts, self.call_limit()).await
+    }
+}
+
+fn attempt(trajectory: &Trajectory) -> Attempt {
+    Attempt {
+        answer: trajectory.answer.clone().unwrap_or_default(),
+        queries: trajectory.queries.clone(),
+        retrieved: rankings(trajectory.retrieved.clone()),
+        well_formed: trajectory.well_formed,
+        text: trajectory.texts.iter().skip(1).map(String::as_str).collect(),
     }
 }

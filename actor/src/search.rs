@@ -18,7 +18,7 @@ pub(crate) struct Searcher<'a> {
 
 impl<'a> Searcher<'a> {
     pub fn new(actor: &'a Actor, example: &'a Example) -> Self {
-        let corpus = actor.recipe.retrieval.corpus.as_ref().map(|_| Scope::Corpus(Corpus {}));
+        let corpus = (!actor.recipe.retrieval.is_personal()).then_some(Scope::Corpus(Corpus {}));
         Self { actor, profile: &example.profile, scope: OnceCell::new_with(corpus) }
     }
 

@@ -22,6 +22,8 @@ impl Actor {
         let prompt = self.protocol.prompt(example, searches)?;
         let mut group = Group {
             example_id: example.id.clone(),
+            domain: example.domain.clone(),
+            aspects: example.rubric.iter().map(|each| each.aspect.clone()).collect(),
             policy_version: task.policy.as_ref().map_or(0, |weights| weights.version),
             history_cut: prompt.history_cut,
             trajectories: Vec::new(),
@@ -54,17 +56,20 @@ impl Actor {
         }
 
         group.trajectories = self.play_all(task, episodes).await?;
-        let failure = self.score(example, &mut group.trajectories).await;
+        let failure = self.score(task, &mut group.trajectories).await;
         if let Some(direct) = group.trajectories.pop_if(|_| direct_prompt.is_some()) {
             group.non_personalized = direct.reward().map(|reward| NonPersonalized { answer: direct.answer, reward });
+        }
+        for trajectory in group.trajectories.iter_mut().filter(|_| task.purpose == Purpose::Evaluate) {
+            self.measure(example, trajectory).await?;
         }
         match failure {
             // Trajectories without an answer score 0 unjudged, so alone they would pass for a group that failed to answer.
             Some(cause) if !group.trajectories.iter().any(|each| each.answer.is_some() && each.score.is_some()) => {
-                Err(ActorError::Unscored(cause.message().to_owned()))
+                Err(ActorError::Unscored(cause))
             }
             Some(cause) => {
-                tracing::warn!("example {} has unscored answers: {}", example.id, cause.message());
+                tracing::warn!("example {} has unscored answers: {cause}", example.id);
                 Ok(group)
             }
             None => Ok(group),

@@ -1,6 +1,10 @@
 //! Why a command did not finish, which decides its exit status.
 
 use std::fmt::Display;
+use std::path::Path;
+
+use forage_judge_svc::JudgeError;
+use forage_retriever_svc::RetrieverError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -8,8 +12,8 @@ pub enum Failure {
     Run(String),
     #[error("error: {0}")]
     Input(String),
-    #[error("Stopped. Run the same command to resume.")]
-    Interrupted,
+    #[error("{0}")]
+    Interrupted(&'static str),
 }
 
 impl Failure {
@@ -21,11 +25,16 @@ impl Failure {
         Self::Input(cause.to_string())
     }
 
+    /// A file that could not be written.
+    pub fn in_file(path: &Path, cause: std::io::Error) -> Self {
+        Self::run(format!("{}: {cause}", path.display()))
+    }
+
     pub fn status(&self) -> u8 {
         match self {
             Self::Run(_) => 1,
             Self::Input(_) => 2,
-            Self::Interrupted => 130,
+            Self::Interrupted(_) => 130,
         }
     }
 }
@@ -42,6 +51,22 @@ impl From<forage_model::ModelError> for Failure {
             forage_model::ModelError::Failed(_) => Self::run(error),
             _ => Self::input(error),
         }
+    }
+}
+
+impl From<RetrieverError> for Failure {
+    fn from(error: RetrieverError) -> Self {
+        match error {
+            RetrieverError::Encoder(error) => error.into(),
+            RetrieverError::Refused(_) => Self::input(error),
+            _ => Self::run(error),
+        }
+    }
+}
+
+impl From<JudgeError> for Failure {
+    fn from(error: JudgeError) -> Self {
+        if let JudgeError::Model(error) = error { error.into() } else { Self::input(error) }
     }
 }
 

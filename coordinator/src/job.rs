@@ -20,6 +20,7 @@ pub struct Job {
     ledger: Arc<Mutex<Ledger>>,
     changed: watch::Sender<()>,
     pub(crate) store: Store,
+    pub(crate) examples: Arc<Examples>,
 }
 
 struct Ledger {
@@ -49,17 +50,26 @@ impl Job {
         folder: &Path,
         identity: &Identity,
         recipe: Arc<Recipe>,
-        examples: Examples,
+        examples: Arc<Examples>,
     ) -> Result<Self, CoordinatorError> {
         let (journal, events) = Journal::open(&folder.join("journal"), identity)?;
-        let mut state = State::new(recipe.clone(), Arc::new(examples));
+        let mut state = State::new(recipe.clone(), examples.clone());
         events.into_iter().for_each(|event| state.apply(event));
         if let Some(done) = recipe.step_of(state.version()).filter(|&done| done > recipe.train.steps) {
             return Err(CoordinatorError::PastTheEnd { done, asked: recipe.train.steps });
         }
         let store = Store::in_folder(&folder.join("artifacts"), &(&state.groups_in_use() | &state.weights_in_use()))?;
         let ledger = Ledger { state, journal, started: None };
-        Ok(Self { ledger: Arc::new(Mutex::new(ledger)), changed: watch::Sender::new(()), store })
+        Ok(Self { ledger: Arc::new(Mutex::new(ledger)), changed: watch::Sender::new(()), store, examples })
+    }
+
+    /// Makes an adapter the policy's version 0, unless the job has one already. Call it before any worker starts.
+    pub async fn start_from(&self, adapter: Vec<u8>) -> Result<(), Status> {
+        if self.read(|state| state.latest().is_some()) {
+            return Ok(());
+        }
+        let weights = self.store.put(adapter).await?;
+        self.decide(|_, _| (vec![Event::Seeded { weights }], ())).await
     }
 
     /// How many results there are so far.

@@ -9,7 +9,7 @@ mod service;
 pub mod state;
 mod store;
 
-pub use examples::Examples;
+pub use examples::{Examples, Pick};
 pub use job::Job;
 
 #[derive(Debug, thiserror::Error)]

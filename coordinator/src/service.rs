@@ -75,7 +75,9 @@ impl CoordinatorService for Job {
             .await?
         {
             if let Some((id, task)) = self.decide(|state, now| (Vec::new(), state.lease(now))).await? {
-                return Ok(Response::new(LeaseTaskResponse { lease_id: id.to_string(), task: Some(task.to_wire()) }));
+                let example = self.examples.read(&task.example).map_err(|cause| Status::internal(cause.to_string()))?;
+                let task = Some(task.with_example(example).to_wire());
+                return Ok(Response::new(LeaseTaskResponse { lease_id: id.to_string(), task }));
             }
         }
         Ok(Response::new(LeaseTaskResponse::default()))
@@ -99,11 +101,11 @@ impl CoordinatorService for Job {
     }
 
     async fn list_checkpoints(&self, _: Request<ListCheckpointsRequest>) -> Reply<ListCheckpointsResponse> {
-        let (checkpoints, reference) = self.read(|state| (state.checkpoints(), state.reference().cloned()));
-        Ok(Response::new(ListCheckpointsResponse {
-            checkpoints: checkpoints.to_wire(),
-            reference: reference.to_wire(),
-        }))
+        Ok(Response::new(self.read(|state| ListCheckpointsResponse {
+            checkpoints: state.checkpoints().to_wire(),
+            reference: state.reference().cloned().to_wire(),
+            initial: state.initial().cloned().to_wire(),
+        })))
     }
 
     async fn get_batch(&self, request: Request<GetBatchRequest>) -> Reply<Self::GetBatchStream> {

@@ -14,6 +14,30 @@ pub struct Example {
     /// The narrative and the rubric go to the judge, never to the policy.
     pub narrative: Option<String>,
     pub rubric: Vec<Aspect>,
+    /// What results are broken down by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub domain: Option<String>,
+    /// The model that wrote the rewrite, if no person did.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rewrite_model: Option<String>,
+}
+
+const SPANS: &str = "::spans=";
+
+/// The id of some spans of a document.
+pub fn spans_id(document: &str, spans: &[String]) -> String {
+    format!("{document}{SPANS}{}", spans.join(","))
+}
+
+/// Whether a retrieved passage is the gold one, or holds the gold span. TopiOCQA's ids may start with `wiki:`.
+pub fn is_gold(retrieved: &str, gold: &str) -> bool {
+    match (retrieved.rsplit_once(SPANS), gold.rsplit_once(SPANS)) {
+        _ if retrieved.trim_start_matches("wiki:") == gold.trim_start_matches("wiki:") => true,
+        (Some((document, spans)), Some((cited, span))) => {
+            document == cited && spans.split(',').any(|each| each == span)
+        }
+        _ => false,
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! Word-level F1, as the question answering literature defines it.
+//! Word-level F1 and exact match, as the question answering literature defines them.
 
 use std::collections::HashMap;
 
@@ -38,23 +38,40 @@ impl F1 {
         let shared: usize =
             predicted.iter().filter_map(|(word, count)| Some(most_per_word.min(*count.min(expected.get(word)?)))).sum();
         let words: usize = predicted.values().chain(expected.values()).sum();
-        if shared == 0 { 0.0 } else { 2.0 * shared as f64 / words as f64 }
+        if words == 0 {
+            // An answer such as "A" or "The The" has no words left, and can still be right.
+            return f64::from(!prediction.trim().is_empty() && !reference.trim().is_empty());
+        }
+        2.0 * shared as f64 / words as f64
     }
 
     pub fn best(self, prediction: &str, references: &[String]) -> f64 {
-        let count = match self.references {
-            References::All => references.len(),
-            References::First => 1,
-        };
-        references.iter().take(count).map(|reference| self.between(prediction, reference)).fold(0.0, f64::max)
+        self.counted(references).iter().map(|reference| self.between(prediction, reference)).fold(0.0, f64::max)
+    }
+
+    /// Whether the prediction has a reference's words, in their order.
+    pub fn exact_match(self, prediction: &str, references: &[String]) -> bool {
+        let predicted = words(prediction);
+        !prediction.trim().is_empty() && self.counted(references).iter().any(|reference| words(reference) == predicted)
+    }
+
+    pub fn counted(self, references: &[String]) -> &[String] {
+        match self.references {
+            References::All => references,
+            References::First => &references[..references.len().min(1)],
+        }
     }
 }
 
-fn word_counts(text: &str) -> HashMap<String, usize> {
+fn words(text: &str) -> Vec<String> {
     let text = text.to_lowercase().replace(|c: char| c.is_ascii_punctuation(), "");
+    text.split_whitespace().filter(|word| !matches!(*word, "a" | "an" | "the")).map(str::to_owned).collect()
+}
+
+fn word_counts(text: &str) -> HashMap<String, usize> {
     let mut counts = HashMap::new();
-    for word in text.split_whitespace().filter(|word| !matches!(*word, "a" | "an" | "the")) {
-        *counts.entry(word.to_owned()).or_default() += 1;
+    for word in words(text) {
+        *counts.entry(word).or_default() += 1;
     }
     counts
 }

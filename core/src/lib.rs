@@ -1,8 +1,10 @@
 //! Forage's domain, free of tensors, I/O and the network.
 
 pub mod advantage;
+pub mod bootstrap;
 pub mod codec;
 pub mod episode;
+pub mod evaluation;
 pub mod example;
 pub mod f1;
 pub mod metrics;
@@ -13,3 +15,8 @@ pub mod seed;
 pub mod tags;
 pub mod task;
 pub mod trajectory;
+
+/// The innermost error's message. Network errors put what a user needs there.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    error.source().map_or_else(|| error.to_string(), root_cause)
+}

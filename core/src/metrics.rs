@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::advantage::{Baseline, advantages};
+use crate::advantage::Baseline;
 use crate::recipe::Train;
 use crate::trajectory::{Group, Trajectory};
 
@@ -56,8 +56,7 @@ pub struct Signal {
 }
 
 impl Signal {
-    pub fn of(groups: &[Group], train: &Train) -> Self {
-        let advantages: Vec<_> = groups.iter().map(|group| advantages(group, train)).collect();
+    pub fn of(groups: &[Group], advantages: &[Vec<Option<f64>>], train: &Train) -> Self {
         let baselines: Vec<f64> =
             groups.iter().filter_map(|group| Some(group.non_personalized.as_ref()?.reward)).collect();
         Self {

@@ -23,10 +23,11 @@ pub enum Template {
     Reminder,
     LastTurn,
     Judge,
+    Rewrite,
 }
 
 impl Template {
-    const ALL: [Self; 5] = [Self::Search, Self::Direct, Self::Reminder, Self::LastTurn, Self::Judge];
+    const ALL: [Self; 6] = [Self::Search, Self::Direct, Self::Reminder, Self::LastTurn, Self::Judge, Self::Rewrite];
 
     fn name(self) -> &'static str {
         match self {
@@ -35,6 +36,7 @@ impl Template {
             Self::Reminder => "reminder",
             Self::LastTurn => "last_turn",
             Self::Judge => "judge",
+            Self::Rewrite => "rewrite",
         }
     }
 
@@ -46,6 +48,7 @@ impl Template {
             Self::Reminder => (&files.reminder, include_str!("../prompts/reminder.jinja")),
             Self::LastTurn => (&files.last_turn, include_str!("../prompts/last_turn.jinja")),
             Self::Judge => (&files.judge, include_str!("../prompts/judge.jinja")),
+            Self::Rewrite => (&files.rewrite, include_str!("../prompts/rewrite.jinja")),
         }
     }
 
@@ -69,7 +72,7 @@ impl Prompts {
         environment.add_global("tags", Value::from_serialize(&recipe.tags));
         environment.add_global("guided", recipe.rollout.guided);
         environment.add_global("thinks", !recipe.rollout.guided || recipe.rollout.thought_tokens > 0);
-        environment.add_global("personal", recipe.retrieval.corpus.is_none());
+        environment.add_global("personal", recipe.retrieval.is_personal());
         for template in Template::ALL {
             let source = match template.sources(&recipe.prompts) {
                 (Some(path), _) => read(path).map_err(|cause| template.error(cause))?,
@@ -82,6 +85,7 @@ impl Prompts {
         for max_searches in [0, 1] {
             prompts.question("?", &history, max_searches)?;
         }
+        prompts.rewrite("?", &history)?;
         prompts.notice(Template::Reminder)?;
         prompts.notice(Template::LastTurn)?;
         prompts.judge("?", Some("?"), "?", &Aspect::default())?;
@@ -96,6 +100,11 @@ impl Prompts {
     pub fn question(&self, question: &str, history: &[Utterance], max_searches: usize) -> Result<String, PromptError> {
         let template = if max_searches == 0 { Template::Direct } else { Template::Search };
         self.render(template, context! { question, history, max_searches })
+    }
+
+    /// Asks for a question that stands without its history.
+    pub fn rewrite(&self, question: &str, history: &[Utterance]) -> Result<String, PromptError> {
+        self.render(Template::Rewrite, context! { question, history })
     }
 
     pub fn notice(&self, template: Template) -> Result<String, PromptError> {

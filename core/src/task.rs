@@ -40,9 +40,9 @@ pub enum Purpose {
 
 /// One example, leased to an actor, which returns one group.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Task {
+pub struct Task<Question = Example> {
     pub purpose: Purpose,
-    pub example: Example,
+    pub example: Question,
     pub epoch: u64,
     /// `None` stands for the pretrained model, here and in `reference`.
     pub policy: Option<Weights>,
@@ -51,11 +51,21 @@ pub struct Task {
     pub non_personalized: Option<NonPersonalized>,
 }
 
+impl<Question> Task<Question> {
+    pub fn with_example(self, example: Example) -> Task {
+        let Self { purpose, epoch, policy, reference, non_personalized, .. } = self;
+        Task { purpose, example, epoch, policy, reference, non_personalized }
+    }
+}
+
 /// What the learner saw during one update. Means are over trained tokens.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct UpdateStats {
     pub loss: f64,
     pub kl: f64,
+    pub entropy: f64,
+    pub learning_rate: f64,
     pub clipped_share: f64,
     pub grad_norm: f64,
     /// The largest difference between the sampler's and the learner's log-probability of an on-policy token.
@@ -66,12 +76,22 @@ pub struct UpdateStats {
     /// Optimizer steps left out because the gradient was not finite.
     pub skipped_steps: u32,
     pub learner_seconds: f64,
+    /// This and the rest are PPO's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub value_loss: Option<f64>,
+    /// The share of the returns' variance that the critic predicted before this update. `None` if they had none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explained_variance: Option<f64>,
+    /// The mean advantage of each scored trajectory's tokens, in the order of the batch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub advantages: Vec<f64>,
 }
 
 impl UpdateStats {
     pub fn is_finite(&self) -> bool {
-        let values =
-            [self.loss, self.kl, self.clipped_share, self.grad_norm, self.logprob_gap_max, self.learner_seconds];
-        values.into_iter().all(f64::is_finite)
+        let means = [self.loss, self.kl, self.entropy, self.clipped_share, self.grad_norm];
+        let others = [self.learning_rate, self.logprob_gap_max, self.learner_seconds];
+        let of_ppo = self.value_loss.iter().chain(&self.explained_variance).chain(&self.advantages);
+        means.iter().chain(&others).chain(of_ppo).all(|value| value.is_finite())
     }
 }

@@ -78,11 +78,17 @@ pub struct Trajectory {
     pub transcript: Transcript,
     /// The searches that were executed.
     pub queries: Vec<String>,
+    /// For each search, the ids of its passages, best first.
+    pub retrieved: Vec<Vec<String>>,
     pub answer: Option<String>,
     /// It answered, and the policy itself closed every action, none of them empty.
     pub well_formed: bool,
     /// `None` for a demonstration, or when the judge could not grade it.
     pub score: Option<Score>,
+    /// An evaluated answer's value of each metric that applies to it.
+    pub metrics: BTreeMap<String, f64>,
+    /// Each of the transcript's spans as text, so that results can be read without the model.
+    pub texts: Vec<String>,
 }
 
 impl Trajectory {
@@ -104,6 +110,9 @@ pub struct Score {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Group {
     pub example_id: String,
+    pub domain: Option<String>,
+    /// The titles of the aspects that the verdicts are on.
+    pub aspects: Vec<String>,
     pub policy_version: u32,
     pub trajectories: Vec<Trajectory>,
     pub non_personalized: Option<NonPersonalized>,

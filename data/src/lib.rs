@@ -1,16 +1,23 @@
-//! Reads data sets, corpora and recipes into `forage-core`'s types.
+//! Reads data sets, corpora, responses and recipes into `forage-core`'s types.
 
+mod corpus;
 mod formats;
+mod ids;
 mod recipe;
+mod responses;
 mod row;
+mod shelf;
 mod source;
 pub mod synthetic;
 
 use std::path::{Path, PathBuf};
 
-pub use formats::{for_each_example, read_corpus, read_examples};
-pub use recipe::{dotted_keys, load_recipe};
-pub use source::{file_sha256, read_text};
+pub use corpus::{for_each_passage, read_corpus};
+pub use formats::{for_each_example, read_examples};
+pub use recipe::{RecipeSource, dotted_keys, load_recipe};
+pub use responses::{read_responses, read_scores};
+pub use shelf::Shelf;
+pub use source::{DEEPEST_NESTING, LARGEST_ROW, file_sha256, read_text};
 
 /// What is wrong with a file, and where.
 #[derive(Debug, thiserror::Error)]
@@ -25,5 +32,9 @@ pub struct DataError {
 impl DataError {
     pub fn in_file(path: &Path, cause: impl ToString) -> Self {
         Self { path: path.to_owned(), row: None, cause: cause.to_string() }
+    }
+
+    pub fn in_row(path: &Path, row: usize, cause: impl ToString) -> Self {
+        Self { row: Some(row), ..Self::in_file(path, cause) }
     }
 }

@@ -1,31 +1,75 @@
 //! Loads a TOML recipe with its overrides, and reports all of its mistakes at once.
 
+use std::collections::HashSet;
 use std::path::{self, Path, PathBuf};
 
 use figment::Figment;
 use figment::error::Kind;
 use figment::providers::{Format, Serialized, Toml};
-use forage_core::recipe::Recipe;
+use forage_core::recipe::{Recipe, Use};
 use serde_json::Value;
 
 use crate::{DataError, read_text};
 
-/// `overrides` are `KEY=VALUE`. Paths in the file are relative to it, and paths in overrides to the working directory.
-pub fn load_recipe(path: &Path, overrides: &[String]) -> Result<Recipe, DataError> {
-    let error = |cause: String| DataError::in_file(path, cause);
-    let known = dotted_keys(serde_json::to_value(Recipe::default()).map_err(|cause| error(cause.to_string()))?);
-    let file = Toml::from_str(&read_text(path)?).map_err(|cause| error(cause.to_string().trim_end().to_owned()))?;
+const MODEL_KEYS: [&str; 5] =
+    ["model.name", "judge.model", "eval.judge.model", "eval.bertscore_model", "retrieval.encoder"];
 
+/// Where a recipe's values come from, before any overrides.
+#[derive(Clone, Copy)]
+pub enum RecipeSource<'a> {
+    Toml(&'a Path),
+    /// A run's manifest.json.
+    Manifest(&'a Path),
+    Defaults,
+}
+
+/// A training recipe from a TOML file.
+pub fn load_recipe(path: &Path, overrides: &[String]) -> Result<Recipe, DataError> {
+    RecipeSource::Toml(path).load(overrides, Use::Training)
+}
+
+impl RecipeSource<'_> {
+    /// `overrides` are `KEY=VALUE`. Paths in a file are relative to it, and paths in overrides to the working directory.
+    pub fn load(self, overrides: &[String], purpose: Use) -> Result<Recipe, DataError> {
+        let (path, file) = match self {
+            Self::Toml(path) => {
+                let parsed = Toml::from_str(&read_text(path)?);
+                (path, without_nulls(parsed.map_err(|cause| DataError::in_file(path, cause.to_string().trim_end()))?))
+            }
+            Self::Manifest(path) => {
+                let parsed = serde_json::from_str::<Value>(&read_text(path)?);
+                (
+                    path,
+                    parsed.map_err(|cause| DataError::in_file(path, cause))?.get("recipe").cloned().unwrap_or_default(),
+                )
+            }
+            Self::Defaults => (Path::new("the settings"), Value::Null),
+        };
+        resolve(path, file, overrides, purpose)
+    }
+}
+
+fn resolve(path: &Path, file: Value, overrides: &[String], purpose: Use) -> Result<Recipe, DataError> {
+    let error = |cause: String| DataError::in_file(path, cause);
+    let known = dotted_keys(serde_json::json!(Recipe::with_every_table()));
     let mut mistakes = Vec::new();
-    let mut settings = dotted_keys(file);
+    let mut settings = dotted_keys(lower_case_keys(file, &mut mistakes));
     let mut overridden = Vec::new();
     for text in overrides {
         match text.split_once('=') {
-            Some((key, value)) => overridden.extend(parse_override(key.trim(), value, &known)),
+            Some((key, value)) => {
+                overridden.extend(parse_override(&key.trim().to_lowercase(), value, &known, &mut mistakes))
+            }
             None => mistakes.push(format!("--set {text}: expected KEY=VALUE")),
         }
     }
-    settings.retain(|(key, _)| overridden.iter().all(|(other, _)| other != key));
+    // The last value of a key wins, and no value at all restores its default.
+    let mut later = HashSet::new();
+    for settings in [&mut overridden, &mut settings] {
+        settings.reverse();
+        settings.retain(|(key, value)| later.insert(key.clone()) && !(value.is_null() && is_known(key, &known)));
+        settings.reverse();
+    }
 
     let mut figment = Figment::new();
     let folder = path.parent().unwrap_or(Path::new(""));
@@ -42,7 +86,8 @@ pub fn load_recipe(path: &Path, overrides: &[String]) -> Result<Recipe, DataErro
     let recipe: Recipe = figment.extract().map_err(|cause| error(cause.to_string()))?;
     // A key that was refused above is not also reported as missing.
     let unread = !mistakes.is_empty();
-    mistakes.extend(recipe.mistakes().into_iter().filter(|mistake| !(unread && mistake.contains(" is missing"))));
+    mistakes
+        .extend(recipe.mistakes(purpose).into_iter().filter(|mistake| !(unread && mistake.contains(" is missing"))));
     match mistakes.as_slice() {
         [] => Ok(recipe),
         [one] => Err(error(one.clone())),
@@ -65,22 +110,58 @@ pub fn dotted_keys(value: Value) -> Vec<Setting> {
 }
 
 /// The value is TOML, except that text needs no quotes.
-fn parse_override(key: &str, value: &str, known: &[Setting]) -> Vec<Setting> {
+fn parse_override(key: &str, value: &str, known: &[Setting], mistakes: &mut Vec<String>) -> Vec<Setting> {
+    if value.is_empty() {
+        return vec![(key.to_owned(), Value::Null)];
+    }
     let wants_text = is_path(key) || known.iter().any(|(name, default)| name == key && default.is_string());
-    let parsed = Toml::from_str::<Value>(&format!("value = {value}")).ok().map(|mut table| table["value"].take());
+    let parsed =
+        Toml::from_str::<Value>(&format!("value = {value}")).ok().map(|mut table| without_nulls(table["value"].take()));
     let value = parsed.filter(|parsed| parsed.is_string() || !wants_text).unwrap_or_else(|| value.into());
-    dotted_keys(Value::Object([(key.to_owned(), value)].into_iter().collect()))
+    dotted_keys(lower_case_keys(Value::Object([(key.to_owned(), value)].into_iter().collect()), mistakes))
+}
+
+/// TOML's nan and inf arrive as null, which must not pass for an unset key.
+fn without_nulls(value: Value) -> Value {
+    match value {
+        Value::Null => "not a finite number".into(),
+        Value::Array(items) => items.into_iter().map(without_nulls).collect(),
+        Value::Object(table) => table.into_iter().map(|(key, value)| (key, without_nulls(value))).collect(),
+        leaf => leaf,
+    }
+}
+
+fn lower_case_keys(value: Value, mistakes: &mut Vec<String>) -> Value {
+    match value {
+        Value::Array(items) => items.into_iter().map(|item| lower_case_keys(item, mistakes)).collect(),
+        Value::Object(table) => {
+            let mut lowered = serde_json::Map::new();
+            for (key, value) in table {
+                if lowered.insert(key.to_lowercase(), lower_case_keys(value, mistakes)).is_some() {
+                    mistakes.push(format!("{key} is given twice, in different letter cases"));
+                }
+            }
+            lowered.into()
+        }
+        leaf => leaf,
+    }
+}
+
+/// Whether `key` names a value or a table.
+fn is_known(key: &str, known: &[Setting]) -> bool {
+    known.iter().any(|(name, _)| name.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
 }
 
 fn is_path(key: &str) -> bool {
-    key.starts_with("data.") || key.starts_with("prompts.") || key == "retrieval.corpus"
+    key.starts_with("data.")
+        || key.starts_with("prompts.")
+        || ["retrieval.corpus", "retrieval.index", "model.adapter"].contains(&key)
 }
 
 fn resolve_path(key: &str, value: Value, base: &Path) -> Value {
-    let Some(text) = value.as_str() else { return value };
+    let Some(text) = value.as_str().filter(|text| !text.starts_with("hf://")) else { return value };
     let joined: PathBuf = base.join(text);
-    let is_model_folder =
-        ["model.name", "judge.model", "retrieval.encoder"].contains(&key) && !text.is_empty() && joined.is_dir();
+    let is_model_folder = MODEL_KEYS.contains(&key) && !text.is_empty() && joined.is_dir();
     if is_path(key) || is_model_folder {
         return path::absolute(&joined).unwrap_or(joined).to_string_lossy().into();
     }

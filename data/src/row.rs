@@ -18,8 +18,13 @@ impl Row {
         self.0.keys().any(|key| key.eq_ignore_ascii_case(name))
     }
 
+    /// Whether the row has `name`, as a list.
+    pub fn has_list(&self, name: &str) -> bool {
+        self.0.iter().any(|(key, value)| key.eq_ignore_ascii_case(name) && value.is_array())
+    }
+
     /// The first of `names` that the row has.
-    fn take(&mut self, names: &[&str]) -> Parsed<Option<(String, Value)>> {
+    pub fn take(&mut self, names: &[&str]) -> Parsed<Option<(String, Value)>> {
         for name in names {
             let mut found = self.0.iter_mut().filter(|(key, value)| key.eq_ignore_ascii_case(name) && !value.is_null());
             match (found.next(), found.next()) {
@@ -52,15 +57,47 @@ impl Row {
 
     /// Empty if missing.
     pub fn list<T>(&mut self, names: &[&str], read: impl Fn(Value, usize) -> Parsed<T>) -> Parsed<Vec<T>> {
-        match self.take(names)? {
-            None => Ok(Vec::new()),
-            Some((key, Value::Array(items))) => {
-                let read =
-                    |(index, item)| read(item, index).map_err(|cause| format!("`{key}` item {}: {cause}", index + 1));
-                items.into_iter().enumerate().map(read).collect()
-            }
-            Some((key, other)) => Err(format!("`{key}`: expected a list, but found {}", kind(&other))),
+        let Some((key, value)) = self.take(names)? else { return Ok(Vec::new()) };
+        let read = |(index, item)| read(item, index).map_err(|cause| format!("`{key}` item {}: {cause}", index + 1));
+        items(value).map_err(|cause| format!("`{key}`: {cause}"))?.into_iter().enumerate().map(read).collect()
+    }
+
+    /// A list of objects.
+    pub fn rows<T>(&mut self, names: &[&str], read: impl Fn(Row, usize) -> Parsed<T>) -> Parsed<Vec<T>> {
+        self.list(names, |value, index| read(Row::new(value)?, index))
+    }
+
+    /// One text or a list of them, without the blank ones.
+    pub fn texts(&mut self, names: &[&str]) -> Parsed<Vec<String>> {
+        let Some((key, value)) = self.take(names)? else { return Ok(Vec::new()) };
+        let values = if let Value::Array(values) = value { values } else { vec![value] };
+        let texts = values.into_iter().filter(|value| !value.is_null()).map(text);
+        let kept = texts.filter(|text| !text.as_ref().is_ok_and(|text| text.trim().is_empty()));
+        kept.collect::<Parsed<_>>().map_err(|cause| format!("`{key}`: {cause}"))
+    }
+
+    /// Reads the object called `name`, as an empty one if it is missing.
+    pub fn within<T>(&mut self, name: &str, read: impl FnOnce(Row) -> Parsed<T>) -> Parsed<T> {
+        let inner = self.take(&[name])?.map_or(Ok(Self(Map::new())), |(_, value)| Self::new(value));
+        inner.and_then(read).map_err(|cause| format!("`{name}`: {cause}"))
+    }
+
+    pub fn into_entries(self) -> impl Iterator<Item = (String, Value)> {
+        self.0.into_iter()
+    }
+}
+
+/// The hub stores a list of objects as an object of equally long lists, so that counts as a list too.
+fn items(value: Value) -> Parsed<Vec<Value>> {
+    match value {
+        Value::Array(items) => Ok(items),
+        Value::Object(mut columns) => {
+            let lengths: Vec<Option<usize>> = columns.values().map(|column| column.as_array().map(Vec::len)).collect();
+            let length = lengths.first().copied().flatten().filter(|_| lengths.iter().all(|each| *each == lengths[0]));
+            let item = |index| columns.iter_mut().map(|(key, column)| (key.clone(), column[index].take())).collect();
+            Ok((0..length.ok_or("expected a list, but found an object")?).map(item).collect())
         }
+        other => Err(format!("expected a list, but found {}", kind(&other))),
     }
 }
 

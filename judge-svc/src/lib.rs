@@ -3,7 +3,17 @@
 mod model;
 mod similarity;
 
+use std::sync::Arc;
+
 use forage_core::example::Aspect;
+use forage_core::prompts::Prompts;
+use forage_core::recipe::{self, JudgeBackend, Recipe};
+use forage_model::decoder::Decoder;
+use forage_model::encoder::{Encoder, EncoderSettings};
+use forage_model::engine::Engine;
+use forage_model::hub::ModelFolder;
+use forage_model::placement::Placement;
+use forage_model::text::ChatTokenizer;
 use forage_proto::v1::judge_service_server::{JudgeService, JudgeServiceServer};
 use forage_proto::v1::{Grade, GradeRequest, GradeResponse};
 use forage_service::LARGEST_MESSAGE;
@@ -12,6 +22,9 @@ use tonic::{Request, Response, Status};
 
 pub use self::model::ModelJudge;
 pub use self::similarity::SimilarityJudge;
+
+/// A BERT's whole context.
+const ENCODER_TOKENS: usize = 512;
 
 #[derive(Debug, thiserror::Error)]
 pub enum JudgeError {
@@ -44,6 +57,21 @@ pub enum Judge {
 }
 
 impl Judge {
+    /// `settings` is one of the recipe's two judges.
+    pub async fn load(recipe: &Recipe, settings: &recipe::Judge, prompts: Arc<Prompts>) -> Result<Self, JudgeError> {
+        let (placement, deterministic) = (Placement::new(&settings.device, settings.dtype)?, recipe.deterministic);
+        let folder = ModelFolder::find(&settings.model, "main").await?;
+        if settings.backend == JudgeBackend::Similarity {
+            let encoding =
+                EncoderSettings { placement, max_tokens: ENCODER_TOKENS, normalize: true, deterministic, cores: 1 };
+            return Ok(Self::Similarity(SimilarityJudge::new(settings, Encoder::load(folder, encoding).await?)));
+        }
+        let codec = Arc::new(ChatTokenizer::load(&folder)?);
+        let decoder = Decoder::open(folder, placement.with_cpu_kernel(recipe.model.cpu_kernel)).await?;
+        let engine = Engine::for_recipe(recipe, decoder, settings.kv_cache_mb)?;
+        ModelJudge::new(settings.verdict, deterministic, engine, codec, prompts).map(Self::Model)
+    }
+
     pub fn into_server(self) -> JudgeServiceServer<Self> {
         JudgeServiceServer::new(self).max_decoding_message_size(LARGEST_MESSAGE)
     }

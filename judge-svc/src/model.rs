@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use forage_core::codec::{Codec, Token};
 use forage_core::prompts::Prompts;
-use forage_core::recipe::{Recipe, Verdict};
+use forage_core::recipe::Verdict;
 use forage_model::engine::{Engine, Generation, Policy, Request, Sampling};
 
 use crate::{Case, Grades, JudgeError};
@@ -26,7 +26,8 @@ pub struct ModelJudge {
 
 impl ModelJudge {
     pub fn new(
-        recipe: &Recipe,
+        verdict: Verdict,
+        deterministic: bool,
         engine: Engine,
         codec: Arc<dyn Codec>,
         prompts: Arc<Prompts>,
@@ -37,7 +38,6 @@ impl ModelJudge {
             let token = lead_in.pop().filter(|token| !score_tokens.contains(token));
             score_tokens.push(token.ok_or(JudgeError::NoScoreTokens)?);
         }
-        let (verdict, deterministic) = (recipe.judge.verdict, recipe.deterministic);
         Ok(Self { engine, codec, prompts, lead_in, score_tokens, verdict, deterministic })
     }
 

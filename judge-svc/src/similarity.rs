@@ -2,7 +2,7 @@
 //!
 //! It measures how close a response's embedding is to an aspect's. It cannot tell true from false.
 
-use forage_core::recipe::{Recipe, Verdict};
+use forage_core::recipe::{Judge, Verdict};
 use forage_core::reward::TOP_VERDICT;
 use forage_model::encoder::Encoder;
 
@@ -19,8 +19,7 @@ pub struct SimilarityJudge {
 }
 
 impl SimilarityJudge {
-    pub fn new(recipe: &Recipe, encoder: Encoder) -> Self {
-        let judge = &recipe.judge;
+    pub fn new(judge: &Judge, encoder: Encoder) -> Self {
         Self { encoder, floor: judge.similarity_floor, ceiling: judge.similarity_ceiling, verdict: judge.verdict }
     }
 
@@ -31,7 +30,7 @@ impl SimilarityJudge {
             self.encoder.embed([case.question].into_iter().chain(aspects).chain(case.responses).collect()).await?;
         let (question, (aspects, responses)) = (&embeddings[0], embeddings[1..].split_at(aspect_count));
         let grades = responses.iter().map(|response| {
-            Ok(aspects.iter().map(|aspect| self.verdict(aspect.cosine(response), aspect.cosine(question))).collect())
+            Ok(aspects.iter().map(|aspect| self.verdict(aspect.dot(response), aspect.dot(question))).collect())
         });
         Ok(grades.collect())
     }

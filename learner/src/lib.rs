@@ -1,5 +1,7 @@
 //! Turns scored groups into new weights. It sees token ids, never text or tags.
 
+mod batch;
+mod critic;
 pub mod head;
 pub mod loss;
 pub mod optimizer;

@@ -59,9 +59,11 @@ impl AdamW {
         }
     }
 
+    /// The parameters and the moments.
     pub fn state(&self, parameters: &NamedTensors) -> NamedTensors {
         let moments = self.moments.iter().flatten().map(Tensor::shallow_clone);
         let mut state: NamedTensors = parameters.keys().flat_map(|name| moment_names(name)).zip(moments).collect();
+        state.extend(parameters.iter().map(|(name, tensor)| (name.clone(), tensor.shallow_clone())));
         state.insert(STEPS.to_owned(), Tensor::from_slice(&[self.steps as f32]));
         state
     }

@@ -12,9 +12,8 @@ use forage_model::attention::Segment;
 #[derive(Clone, Copy)]
 pub struct Sample<'a> {
     pub transcript: &'a Transcript,
-    pub advantage: f32,
-    /// Sampled from the weights that this update starts from.
-    pub on_policy: bool,
+    /// The [`Target::index`] of its first trained token.
+    pub first_target: usize,
 }
 
 #[derive(Default)]
@@ -34,9 +33,8 @@ pub struct Prediction<'a> {
 #[derive(Clone, Copy)]
 pub struct Target {
     pub token: Token,
-    pub sampler_logprob: f32,
-    pub advantage: f32,
-    pub on_policy: bool,
+    /// Its place among all the trained tokens of the update.
+    pub index: usize,
 }
 
 impl MicroBatch<'_> {
@@ -106,9 +104,8 @@ fn micro_batch<'a>(entries: &[Entry<'a>]) -> MicroBatch<'a> {
             batch.tokens.extend(own);
             batch.segments.push(Segment { queries: own.len(), slots: rows.clone() });
         }
-        let Sample { transcript, advantage, on_policy } = *sample;
-        for (position, draw) in transcript.draws() {
-            let target = Target { token: draw.token, sampler_logprob: draw.logprob, advantage, on_policy };
+        for ((position, draw), index) in sample.transcript.draws().zip(sample.first_target..) {
+            let target = Target { token: draw.token, index };
             predictions.entry((rows[position - 1], draw.allowed.as_deref())).or_default().push(target);
         }
     }

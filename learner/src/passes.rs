@@ -1,8 +1,6 @@
 //! A micro-batch's trips through the decoder. Backward goes layer by layer, recomputing what did not fit in memory.
 
-use std::ops::Range;
-
-use forage_model::decoder::{Adapter, LayerLora};
+use forage_model::decoder::{Adapter, Decoder, LayerLora};
 use tch::{Kind, Tensor};
 
 use crate::head::Head;
@@ -10,19 +8,23 @@ use crate::pack::MicroBatch;
 
 /// The log-probability of each of the batch's targets under frozen weights.
 pub fn logprobs(head: &Head, lora: Option<&[LayerLora]>, batch: &MicroBatch) -> Tensor {
-    let hidden = head.decoder.forward(&batch.tokens, lora, &head.decoder.pass(&batch.segments));
-    head.logprobs(&hidden, &batch.predictions)
+    head.logprobs(&forward(head.decoder, lora, batch), &batch.predictions)
 }
 
-/// Adds the gradient of `loss` to the adapter's. The top layers keep their activations, up to `activation_bytes`.
+/// The last layer's output, with no gradient.
+pub fn forward(decoder: &Decoder, lora: Option<&[LayerLora]>, batch: &MicroBatch) -> Tensor {
+    decoder.forward(&batch.tokens, lora, &decoder.pass(&batch.segments))
+}
+
+/// Adds to the adapter's gradient. `head` turns the last layer's output into the loss's gradient there.
+/// The top layers keep their activations, up to `activation_bytes`.
 pub fn backward(
-    head: &Head,
+    decoder: &Decoder,
     adapter: &Adapter,
     batch: &MicroBatch,
     activation_bytes: usize,
-    loss: impl FnMut(&Tensor, Range<usize>) -> Tensor,
+    head: impl FnOnce(&Tensor) -> Tensor,
 ) {
-    let decoder = head.decoder;
     let pass = decoder.pass(&batch.segments);
     let run = |index: usize, input: &Tensor| decoder.layer(index, input, Some(&adapter.layer(index)), &pass);
     let layer_bytes =
@@ -38,7 +40,7 @@ pub fn backward(
         layers.push((input, kept.then(|| hidden.shallow_clone())));
     }
 
-    let mut upstream = head.backward(&hidden, &batch.predictions, loss);
+    let mut upstream = head(&hidden);
     while let Some((input, output)) = layers.pop() {
         let output = output.unwrap_or_else(|| run(layers.len(), &input));
         (output * upstream).sum(Kind::Float).backward();

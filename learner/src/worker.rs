@@ -76,6 +76,9 @@ impl Worker {
                 Err(status) => return Err(status.into()),
             }
         }
+        if let Some(initial) = Option::<Weights>::from_wire(listed.initial)? {
+            self.trainer.load_weights(&tensors::from_bytes(&download(&self.coordinator, &initial.artifact).await?)?)?;
+        }
         Ok(0)
     }
 

@@ -1,6 +1,6 @@
 //! Where a model computes, and in which precision.
 
-use forage_core::recipe::Dtype;
+use forage_core::recipe::{Dtype, Model};
 use tch::{Device, Kind, Tensor};
 
 use crate::{ModelError, Result, kernel, shim};
@@ -24,6 +24,10 @@ impl Placement {
         };
         let parsed = parse_device(device).map_err(|cause| ModelError::Device { name: device.to_owned(), cause })?;
         Ok(Self { device: parsed, kind, kernel: false })
+    }
+
+    pub fn of(model: &Model) -> Result<Self> {
+        Ok(Self::new(&model.device, model.dtype)?.with_cpu_kernel(model.cpu_kernel))
     }
 
     /// Uses Forage's vector kernels if `wanted` and if they apply: f32 on a CPU with AVX2 and FMA.

@@ -1,8 +1,10 @@
 //! The gRPC service and its cache of profiles.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use forage_core::example::Passage;
+use forage_core::recipe::Recipe;
 use forage_core::task::sha256;
 use forage_proto::v1::retriever_service_server::{RetrieverService, RetrieverServiceServer};
 use forage_proto::v1::search_request::Scope;
@@ -12,25 +14,33 @@ use forage_service::wire::Wire;
 use lru::LruCache;
 use prost::Message;
 use tokio::sync::OnceCell;
+use tokio::task::spawn_blocking;
 use tonic::{Request, Response, Status};
 
-use crate::index::{Index, Method, RetrieverError};
+use crate::disk::DiskIndex;
+use crate::{Hits, MemoryIndex, Method, RetrieverError, SearchR1};
+
+pub enum Corpus {
+    Memory(MemoryIndex),
+    Disk(DiskIndex),
+    Server(SearchR1),
+}
 
 pub struct Retriever {
     method: Method,
-    corpus: Option<Index>,
+    corpus: Option<Corpus>,
     profiles: Mutex<Profiles>,
 }
 
 /// Indexed profiles by key, each with its size. The least recently used go when there are too many passages.
 struct Profiles {
-    cached: LruCache<String, (Arc<OnceCell<Index>>, usize)>,
+    cached: LruCache<String, (Arc<OnceCell<MemoryIndex>>, usize)>,
     passages: usize,
     most_passages: usize,
 }
 
 impl Profiles {
-    fn entry(&mut self, key: &str, size: usize) -> Arc<OnceCell<Index>> {
+    fn entry(&mut self, key: &str, size: usize) -> Arc<OnceCell<MemoryIndex>> {
         let (index, _) = self.cached.get_or_insert_ref(key, || {
             self.passages += size;
             (Arc::default(), size)
@@ -44,17 +54,37 @@ impl Profiles {
 }
 
 impl Retriever {
-    pub async fn new(
-        method: Method,
-        corpus: Option<Vec<Passage>>,
-        cached_passages: usize,
-    ) -> Result<Self, RetrieverError> {
-        let corpus = match corpus {
-            Some(passages) => Some(Index::build(passages, method.clone()).await?),
-            None => None,
-        };
+    pub fn new(method: Method, corpus: Option<Corpus>, cached_passages: usize) -> Self {
         let profiles = Profiles { cached: LruCache::unbounded(), passages: 0, most_passages: cached_passages };
-        Ok(Self { method, corpus, profiles: Mutex::new(profiles) })
+        Self { method, corpus, profiles: Mutex::new(profiles) }
+    }
+
+    /// The recipe's paths must be local.
+    pub async fn load(recipe: &Recipe) -> crate::Result<Self> {
+        let retrieval = recipe.retrieval.clone();
+        // Queries are small and run beside decoding, so only embedding a corpus is worth every core.
+        let method = Method::load(recipe, if retrieval.corpus.is_some() { recipe.model.threads } else { 1 }).await?;
+        let corpus = match (retrieval.corpus, retrieval.index, retrieval.url) {
+            (Some(file), ..) => {
+                let passages = spawn_blocking(move || forage_data::read_corpus(&file)).await?;
+                let passages = passages.map_err(|cause| RetrieverError::Refused(cause.to_string()))?;
+                Some(Corpus::Memory(MemoryIndex::build(passages, method.clone()).await?))
+            }
+            (_, Some(folder), _) => Some(Corpus::Disk(DiskIndex::open(&folder, method.clone())?)),
+            (.., Some(url)) => {
+                Some(Corpus::Server(SearchR1::connect(&url, Duration::from_secs(recipe.actor.call_seconds)).await?))
+            }
+            _ => None,
+        };
+        Ok(Self::new(method, corpus, retrieval.cached_passages))
+    }
+
+    pub async fn search_corpus(&self, query: String, top_k: usize) -> crate::Result<Hits> {
+        match self.corpus.as_ref().ok_or_else(|| RetrieverError::Refused("there is no corpus".into()))? {
+            Corpus::Memory(index) => index.search(query, top_k).await,
+            Corpus::Disk(index) => index.search(query, top_k).await,
+            Corpus::Server(server) => server.search(query, top_k).await,
+        }
     }
 
     pub fn into_server(self) -> RetrieverServiceServer<Self> {
@@ -68,7 +98,10 @@ impl Retriever {
 
 impl From<RetrieverError> for Status {
     fn from(error: RetrieverError) -> Self {
-        Self::internal(error.to_string())
+        match error {
+            RetrieverError::Refused(cause) => Self::failed_precondition(cause),
+            _ => Self::internal(error.to_string()),
+        }
     }
 }
 
@@ -76,20 +109,16 @@ impl From<RetrieverError> for Status {
 impl RetrieverService for Retriever {
     async fn search(&self, request: Request<SearchRequest>) -> Result<Response<SearchResponse>, Status> {
         let SearchRequest { query, top_k, scope } = request.into_inner();
-        let profile;
-        let index = match scope.ok_or_else(|| Status::invalid_argument("scope is missing"))? {
-            Scope::Corpus(_) => {
-                self.corpus.as_ref().ok_or_else(|| Status::failed_precondition("there is no corpus"))?
-            }
+        let top_k = top_k as usize;
+        let found = match scope.ok_or_else(|| Status::invalid_argument("scope is missing"))? {
+            _ if top_k == 0 => Vec::new(),
+            Scope::Corpus(_) => self.search_corpus(query, top_k).await?,
             Scope::ProfileKey(key) => {
-                profile = self.profiles().cached.get(&key).map(|(index, _)| index.clone());
-                profile
-                    .as_deref()
-                    .and_then(OnceCell::get)
-                    .ok_or_else(|| Status::not_found("the profile is not cached"))?
+                let profile = self.profiles().cached.get(&key).map(|(index, _)| index.clone());
+                let index = profile.as_deref().and_then(OnceCell::get);
+                index.ok_or_else(|| Status::not_found("the profile is not cached"))?.search(query, top_k).await?
             }
         };
-        let found = index.search(query, top_k as usize).await?;
         let hits = found.into_iter().map(|(passage, score)| Hit { passage: Some(passage.to_wire()), score }).collect();
         Ok(Response::new(SearchResponse { hits }))
     }
@@ -99,7 +128,7 @@ impl RetrieverService for Retriever {
         let passages = Vec::<Passage>::from_wire(request.into_inner().passages)?;
         // Callers that send one profile at the same time wait for a single build.
         let index = self.profiles().entry(&profile_key, passages.len().max(1));
-        index.get_or_try_init(|| Index::build(passages, self.method.clone())).await?;
+        index.get_or_try_init(|| MemoryIndex::build(passages, self.method.clone())).await?;
         Ok(Response::new(PutProfileResponse { profile_key }))
     }
 }

@@ -2,6 +2,7 @@
 
 pub mod artifacts;
 pub mod client;
+pub mod grading;
 pub mod server;
 pub mod telemetry;
 pub mod wire;

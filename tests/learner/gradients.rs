@@ -1,25 +1,25 @@
-use forage_core::recipe::{Recipe, Train};
+use forage_core::recipe::{Learner, Recipe, Train};
 use forage_core::task::UpdateStats;
 use forage_core::trajectory::{Author, Group};
-use forage_learner::head::Head;
+use forage_learner::head::{Head, Scored};
 use forage_learner::loss::{Evidence, clipped_surrogate};
 use forage_learner::pack::{Sample, pack};
 use forage_learner::passes;
 use tch::{Kind, Tensor};
 
-use super::Fixture;
+use super::{Fixture, gradients_of};
 use crate::support::*;
 
 fn gradient(change: impl FnOnce(&mut Recipe)) -> (UpdateStats, Tensor) {
     let fixture = Fixture::load();
     let trainer = fixture.trainer(tiny(true), change);
     let stats = trainer.gradient(fixture.version, &fixture.groups()).unwrap();
-    (stats, flat(&trainer.adapter().tensors().iter().map(|(name, tensor)| (name.clone(), tensor.grad())).collect()))
+    (stats, gradients_of(trainer.adapter().tensors()))
 }
 
 fn samples(groups: &[Group]) -> Vec<Sample<'_>> {
     let trajectories = groups.iter().flat_map(|group| &group.trajectories);
-    trajectories.map(|each| Sample { transcript: &each.transcript, advantage: 1.0, on_policy: true }).collect()
+    trajectories.map(|each| Sample { transcript: &each.transcript, first_target: 0 }).collect()
 }
 
 #[test]
@@ -52,12 +52,7 @@ fn micro_batches_chunks_and_recomputation_give_the_same_gradient() {
     for (ways, head_chunk_tokens, activations_mb) in [(1, 1, 0), (2, 7, 1), (5, 128, 0), (8, 3, 1024)] {
         let micro_batch_tokens = (1..500).find(|&budget| pack(&samples(&groups), budget).len() == ways).unwrap();
         let (stats, split) = gradient(|recipe| {
-            recipe.learner = forage_core::recipe::Learner {
-                micro_batch_tokens,
-                head_chunk_tokens,
-                activations_mb,
-                checkpoint_every: 1,
-            };
+            recipe.learner = Learner { micro_batch_tokens, head_chunk_tokens, activations_mb, ..Learner::default() };
         });
         assert_close(&split, &whole, 2e-6);
         assert!((stats.loss - whole_stats.loss).abs() < 1e-6);
@@ -99,7 +94,9 @@ fn junk_at_untrained_positions_changes_nothing() {
     let junk = hidden.index_fill(0, &untrained, f64::NAN);
 
     let head = Head { decoder: &decoder, temperature: 1.0, chunk: 4 };
-    let backward = |hidden| head.backward(hidden, &batch.predictions, |logprobs, _| logprobs.sum(Kind::Float));
+    let backward = |hidden| {
+        head.backward(hidden, &batch.predictions, |scored| (&scored.logprob + &scored.entropy).sum(Kind::Float))
+    };
     assert!(head.logprobs(&junk, &batch.predictions).equal(&head.logprobs(&hidden, &batch.predictions)));
     assert!(backward(&junk).equal(&backward(&hidden)));
     let reached = backward(&junk).abs().amax(1, false).count_nonzero(0).int64_value(&[]);
@@ -112,12 +109,13 @@ fn a_log_ratio_of_200_has_a_finite_gradient() {
     let logprob = column([0.0, 0.0, -200.0, -200.0]).set_requires_grad(true);
     let evidence = Evidence {
         advantage: column([1.0, -1.0, 1.0, -1.0]),
-        old_logprob: column([-200.0, -200.0, 0.0, 0.0]),
+        old_logprob: Some(column([-200.0, -200.0, 0.0, 0.0])),
         sampler_logprob: column([0.0, -400.0, -200.0, 0.0]),
         on_policy: column([0.0, 0.0, 0.0, 1.0]),
         reference_logprob: Some(column([-200.0, 0.0, 0.0, 0.0])),
     };
-    let loss = clipped_surrogate(&logprob, &evidence, &Train::default()).loss.sum(Kind::Float);
+    let scored = Scored { logprob: logprob.shallow_clone(), entropy: logprob.zeros_like(), index: Tensor::new() };
+    let loss = clipped_surrogate(&scored, &evidence, &Train::default()).loss.sum(Kind::Float);
     loss.backward();
     assert!(loss.double_value(&[]).is_finite() && logprob.grad().sum(Kind::Float).double_value(&[]).is_finite());
 }

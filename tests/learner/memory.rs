@@ -19,13 +19,16 @@ fn megabytes(field: &str) -> f64 {
 fn measure(chunk: usize) -> f64 {
     let decoder = smol();
     let hidden = decoder.embed(&random_tokens(1, TOKENS));
-    let target = Target { token: 5, sampler_logprob: 0.0, advantage: 1.0, on_policy: true };
+    let target = Target { token: 5, index: 0 };
     let predictions: Vec<_> = (0..TOKENS).map(|row| Prediction { row, allowed: None, targets: vec![target] }).collect();
+    let head = Head { decoder: &decoder, temperature: 1.0, chunk };
+    let backward = |predictions| drop(head.backward(&hidden, predictions, |scored| scored.logprob.sum(Kind::Float)));
+    // The first backward packs the weights' transpose, once and for all.
+    backward(&predictions[..1]);
     // This resets the peak.
     fs::write("/proc/self/clear_refs", "5").unwrap();
     let before = megabytes("VmRSS:");
-    let head = Head { decoder: &decoder, temperature: 1.0, chunk };
-    drop(head.backward(&hidden, &predictions, |logprobs, _| logprobs.sum(Kind::Float)));
+    backward(&predictions);
     megabytes("VmHWM:") - before
 }
 

@@ -1,6 +1,7 @@
 mod gradients;
 mod memory;
 mod optimizer;
+mod ppo;
 
 use std::sync::Arc;
 
@@ -9,11 +10,17 @@ use forage_core::recipe::Recipe;
 use forage_core::trajectory::{Draw, Group, NonPersonalized, Score, Trajectory, Transcript};
 use forage_learner::Trainer;
 use forage_model::decoder::Decoder;
+use forage_model::tensors::NamedTensors;
 use serde::Deserialize;
+use tch::Tensor;
 
 use crate::support::*;
 
-/// The batch and the settings of scripts/make_fixtures.py.
+fn gradients_of(parameters: &NamedTensors) -> Tensor {
+    flat(&parameters.iter().map(|(name, tensor)| (name.clone(), tensor.grad())).collect())
+}
+
+/// The batch and the settings of scripts/fixtures/grpo.py.
 #[derive(Deserialize)]
 struct Fixture {
     temperature: f64,

@@ -60,7 +60,7 @@ fn a_non_canonical_split_reaches_the_learner_unchanged() {
 
     let received = Trajectory::from_wire(episode.finish().to_wire()).unwrap();
     assert_eq!(received.answer.as_deref(), Some("hello"));
-    let batch = pack(&[Sample { transcript: &received.transcript, advantage: 1.0, on_policy: true }], 1000).remove(0);
+    let batch = pack(&[Sample { transcript: &received.transcript, first_target: 0 }], 1000).remove(0);
     assert_eq!(batch.targets().map(|target| target.token).collect::<Vec<_>>(), written);
     assert!(batch.tokens.ends_with(&written[..written.len() - 1]));
 }

@@ -1,3 +1,4 @@
+mod encoders;
 mod engine;
 mod episodes;
 mod loading;

@@ -23,7 +23,7 @@ use super::serve_retriever;
 use crate::support::*;
 
 fn recipe(reward: RewardKind) -> Recipe {
-    let mut recipe = Recipe { lora: LORA, rewards: vec![Reward { kind: reward, weight: 1.0 }], ..Recipe::default() };
+    let mut recipe = Recipe { lora: LORA, rewards: vec![Reward::new(reward, 1.0)], ..Recipe::default() };
     let rollout = &mut recipe.rollout;
     (rollout.guided, rollout.max_searches, rollout.turn_tokens, rollout.query_tokens, rollout.group_size) =
         (true, 2, 10, 6, 8);
@@ -46,7 +46,19 @@ async fn actor(recipe: &Recipe, judge: Option<&Server>) -> (Server, Actor) {
     let (server, retriever) = serve_retriever(Method::Bm25, None, 100).await;
     let (protocol, judge) =
         (Arc::new(protocol(&tiny_folder(), recipe)), judge.map(|judge| client::judge(judge.channel())));
-    (server, Actor { recipe: Arc::new(recipe.clone()), protocol, engine: engine(tiny(true)), retriever, judge })
+    (
+        server,
+        Actor {
+            recipe: Arc::new(recipe.clone()),
+            protocol,
+            engine: engine(tiny(true)),
+            retriever,
+            judge,
+            eval_judge: None,
+            remote_rewards: [].into(),
+            bertscore: None,
+        },
+    )
 }
 
 async fn perform(actor: &Actor, task: &Task) -> Group {
@@ -165,7 +177,7 @@ async fn a_group_that_the_judge_cannot_grade_at_all_fails() {
     let (server, _) = FaultyJudge::serve(|_, _| true).await;
     let (_retriever, actor) = actor(&recipe(RewardKind::Rubric), Some(&server)).await;
     let error = actor.perform(&task("q"), Policy::PRETRAINED, Policy::PRETRAINED).await.unwrap_err();
-    assert_eq!(error.to_string(), "the judge graded no answer: no verdict");
+    assert_eq!(error.to_string(), "no answer could be scored: the judge: no verdict");
 }
 
 #[tokio::test]
@@ -212,7 +224,7 @@ async fn demonstrations_do_not_depend_on_gold_answers_rewrites_or_rubrics() {
         let blind =
             Example { answers: Vec::new(), rubric: Vec::new(), rewrite: Some("other".into()), ..task.example.clone() };
         let group = perform(&actor, &task).await;
-        assert_eq!(perform(&actor, &Task { example: blind, ..task }).await, group);
+        assert_eq!(perform(&actor, &Task { example: blind, ..task }).await.trajectories, group.trajectories);
         demonstrations.extend(group.trajectories);
     }
     let searched: Vec<_> = demonstrations.iter().filter(|each| each.queries == ["tea"]).collect();

@@ -1,19 +1,27 @@
 mod actor;
+mod index;
 mod judge;
 mod retriever;
 
 use forage_core::example::Passage;
-use forage_retriever_svc::{Method, Retriever};
+use forage_retriever_svc::{Corpus, MemoryIndex, Method, Retriever};
 use forage_service::client::{self, RetrieverClient};
 use forage_service::server::Server;
 
 async fn serve_retriever(
     method: Method,
-    corpus: Option<Vec<Passage>>,
+    passages: Option<Vec<Passage>>,
     cached_passages: usize,
 ) -> (Server, RetrieverClient) {
-    let retriever = Retriever::new(method, corpus, cached_passages).await.unwrap();
-    let server = Server::on_loopback(retriever.into_server()).await.unwrap();
+    let corpus = match passages {
+        Some(passages) => Some(Corpus::Memory(MemoryIndex::build(passages, method.clone()).await.unwrap())),
+        None => None,
+    };
+    serve_corpus(method, corpus, cached_passages).await
+}
+
+async fn serve_corpus(method: Method, corpus: Option<Corpus>, cached_passages: usize) -> (Server, RetrieverClient) {
+    let server = Server::on_loopback(Retriever::new(method, corpus, cached_passages).into_server()).await.unwrap();
     let client = client::retriever(server.channel());
     (server, client)
 }

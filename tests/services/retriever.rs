@@ -1,6 +1,6 @@
 use forage_proto::v1::search_request::Scope;
 use forage_proto::v1::{Corpus, PutProfileRequest, SearchRequest};
-use forage_retriever_svc::Method;
+use forage_retriever_svc::{Embedder, Method};
 use forage_service::client::RetrieverClient;
 use forage_service::wire::Wire;
 use tonic::Code;
@@ -11,10 +11,11 @@ use tonic_health::pb::health_client::HealthClient;
 use super::serve_retriever;
 use crate::support::*;
 
-const CORPUS: Scope = Scope::Corpus(Corpus {});
+pub const CORPUS: Scope = Scope::Corpus(Corpus {});
 
-fn dense() -> Method {
-    Method::Dense { encoder: encoder(E5), query_prefix: "query: ".into(), passage_prefix: "passage: ".into() }
+async fn dense() -> Method {
+    from_hub(E5);
+    Method::load(&dense_recipe(E5), 1).await.unwrap()
 }
 
 async fn put(client: &RetrieverClient, texts: &[&str]) -> Scope {
@@ -22,7 +23,12 @@ async fn put(client: &RetrieverClient, texts: &[&str]) -> Scope {
     Scope::ProfileKey(client.clone().put_profile(request).await.unwrap().into_inner().profile_key)
 }
 
-async fn scored(client: &RetrieverClient, scope: &Scope, query: &str, top_k: u32) -> Result<Vec<(String, f32)>, Code> {
+pub async fn scored(
+    client: &RetrieverClient,
+    scope: &Scope,
+    query: &str,
+    top_k: u32,
+) -> Result<Vec<(String, f32)>, Code> {
     let found = client.clone().search(SearchRequest { query: query.into(), top_k, scope: Some(scope.clone()) }).await;
     let hits = found.map_err(|status| status.code())?.into_inner().hits;
     Ok(hits.into_iter().map(|hit| (hit.passage.unwrap().text, hit.score)).collect())
@@ -50,14 +56,14 @@ async fn bm25_scores_follow_the_formula_and_queries_are_only_words() {
 #[tokio::test]
 async fn dense_search_finds_meaning_without_shared_words() {
     let corpus = passages(&["The train leaves at noon.", "Puppies need daily walks.", "Boil pasta in salted water."]);
-    let (_server, client) = serve_retriever(dense(), Some(corpus), 10).await;
+    let (_server, client) = serve_retriever(dense().await, Some(corpus), 10).await;
     assert_eq!(search(&client, &CORPUS, "dog exercise", 1).await, ["Puppies need daily walks."]);
     assert_eq!(search(&client, &CORPUS, "cooking spaghetti", 2).await[0], "Boil pasta in salted water.");
 }
 
 #[tokio::test]
 async fn a_search_never_returns_another_users_text() {
-    for method in [Method::Bm25, dense()] {
+    for method in [Method::Bm25, dense().await] {
         let (_server, client) = serve_retriever(method, Some(passages(&["A secret in the corpus."])), 100).await;
         // Both profiles use the same passage ids.
         let profiles = [["My secret is kiwi.", "I row."], ["My secret is plums.", "I row."]];
@@ -73,8 +79,8 @@ async fn a_search_never_returns_another_users_text() {
 
 #[tokio::test]
 async fn a_profile_is_embedded_once_until_it_is_evicted() {
-    let method = dense();
-    let Method::Dense { encoder, .. } = method.clone() else { unreachable!() };
+    let method = dense().await;
+    let Method::Dense(Embedder { encoder, .. }) = method.clone() else { unreachable!() };
     let (_server, client) = serve_retriever(method, None, 4).await;
     let profile = ["I row.", "I bake.", "I sing."];
     let (first, second) = tokio::join!(put(&client, &profile), put(&client, &profile));

@@ -1,33 +1,31 @@
 //! A run's folder.
 
 use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use forage_model::decoder::peft_config;
 use serde::Serialize;
 
 use super::inputs::Inputs;
-use crate::data::write_line;
 use crate::failure::Failure;
+use crate::output::{write_file, write_line};
 
 /// What a run writes, besides its state.
-const OUTPUTS: [&str; 8] = [
+const OUTPUTS: [&str; 10] = [
     "manifest.json",
     "metrics.jsonl",
     "eval.jsonl",
     "trajectories.jsonl",
     "responses.jsonl",
+    "responses.json",
+    "scores.json",
     "set_aside.jsonl",
     "report.html",
     "export",
 ];
 
 pub struct RunFolder(PathBuf);
-
-fn failed(path: &Path, cause: io::Error) -> Failure {
-    Failure::run(format!("{}: {cause}", path.display()))
-}
 
 impl RunFolder {
     /// Refuses a folder in which a run would overwrite what is not its own.
@@ -56,14 +54,12 @@ impl RunFolder {
 
     /// Replaces a file whole or not at all.
     pub fn write(&self, name: &str, content: &[u8]) -> Result<(), Failure> {
-        let (path, partial) = (self.0.join(name), self.0.join(format!("{name}.partial")));
-        let written = fs::create_dir_all(path.parent().unwrap_or(&self.0)).and_then(|()| fs::write(&partial, content));
-        written.and_then(|()| fs::rename(&partial, &path)).map_err(|cause| failed(&path, cause))
+        write_file(&self.0.join(name), content)
     }
 
     pub fn lines(&self, name: &str) -> Result<Lines, Failure> {
         let path = self.0.join(name);
-        Ok(Lines { file: BufWriter::new(File::create(&path).map_err(|cause| failed(&path, cause))?), path })
+        Ok(Lines { file: BufWriter::new(File::create(&path).map_err(|cause| Failure::in_file(&path, cause))?), path })
     }
 
     /// Writes published weights as a PEFT adapter.
@@ -84,6 +80,8 @@ pub struct Lines {
 impl Lines {
     /// Flushes each line, so that the file can be followed.
     pub fn push(&mut self, record: &impl Serialize) -> Result<(), Failure> {
-        write_line(&mut self.file, record).and_then(|()| self.file.flush()).map_err(|cause| failed(&self.path, cause))
+        write_line(&mut self.file, record)
+            .and_then(|()| self.file.flush())
+            .map_err(|cause| Failure::in_file(&self.path, cause))
     }
 }

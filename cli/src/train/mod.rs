@@ -3,10 +3,11 @@
 
 mod folder;
 mod inputs;
+mod lines;
 mod manifest;
-mod progress;
 mod report;
 mod results;
+mod rows;
 mod services;
 mod summary;
 
@@ -14,14 +15,14 @@ use std::path::{Path, PathBuf};
 
 use forage_coordinator::journal::Problem;
 use forage_coordinator::{CoordinatorError, Job};
-use tokio::signal::unix::{SignalKind, signal};
 
 use self::folder::RunFolder;
-use self::inputs::Inputs;
-use self::progress::Progress;
-use self::results::Recorder;
-use self::services::Services;
+pub use self::inputs::Inputs;
+use self::results::{History, Recorder};
+use self::services::{Models, Services};
 use crate::failure::Failure;
+use crate::output::print;
+use crate::progress::Progress;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -38,41 +39,29 @@ pub struct Arguments {
     dry_run: bool,
 }
 
-pub fn run(arguments: Arguments) -> Result<(), Failure> {
-    forage_model::shim::keep_freed_memory();
-    let progress = Progress::new();
-    let runtime = tokio::runtime::Runtime::new().map_err(Failure::run)?;
-    // On a task of its own, so that a signal is heard even while it loads something large.
-    let outcome = runtime.block_on(async {
-        let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::run)?;
-        let mut terminate = signal(SignalKind::terminate()).map_err(Failure::run)?;
-        // What was acknowledged is already on disk, so stopping has nothing to wait for.
-        tokio::select! {
-            outcome = tokio::spawn(train(arguments, progress.clone())) => outcome.map_err(Failure::run)?,
-            _ = interrupt.recv() => Err(Failure::Interrupted),
-            _ = terminate.recv() => Err(Failure::Interrupted),
-        }
-    });
-    progress.finish();
-    runtime.shutdown_background();
-    outcome
-}
-
-async fn train(arguments: Arguments, progress: Progress) -> Result<(), Failure> {
-    let recipe = forage_data::load_recipe(&arguments.recipe, &arguments.set)?;
-    let (inputs, examples, corpus) = Inputs::check(recipe, &progress).await?;
+pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
+    let inputs = Inputs::check(forage_data::load_recipe(&arguments.recipe, &arguments.set)?, progress).await?;
     if arguments.dry_run {
         progress.finish();
-        summary::print(&format!("{:#}", manifest::manifest(&inputs)));
+        print(format!("{:#}", manifest::manifest(&inputs)));
         return Ok(());
     }
-
-    let models = services::load_models(&inputs, corpus, &progress).await?;
     let out = arguments.out.unwrap_or_else(|| Path::new("runs").join(arguments.recipe.file_stem().unwrap_or_default()));
-    let folder = RunFolder::claim(out)?;
-    let job = Job::open(&folder.state(), &manifest::identity(&inputs), inputs.recipe.clone(), examples)
+    print(summary::render(&embedded(inputs, &out, progress).await?, &out));
+    Ok(())
+}
+
+/// Runs the job in this process, or resumes it, and writes its results to `out`.
+pub async fn embedded(inputs: Inputs, out: &Path, progress: &Progress) -> Result<History, Failure> {
+    forage_model::shim::keep_freed_memory();
+    let models = Models::load(&inputs, progress).await?;
+    let folder = RunFolder::claim(out.to_owned())?;
+    let job = Job::open(&folder.state(), &manifest::identity(&inputs), inputs.recipe.clone(), inputs.examples.clone())
         .map_err(open_failure)?;
-    let mut recorder = Recorder::start(&inputs, &folder, &progress, job.reports())?;
+    if let Some(adapter) = &inputs.adapter {
+        job.start_from(adapter.clone()).await?;
+    }
+    let mut recorder = Recorder::start(&inputs, &folder, progress, job.reports())?;
     let mut services = Services::start(&inputs, models, job).await?;
 
     let coordinator = services.coordinator();
@@ -80,13 +69,12 @@ async fn train(arguments: Arguments, progress: Progress) -> Result<(), Failure> 
         policy = recorder.follow(&coordinator) => policy?,
         failure = services.failure() => return Err(failure),
     };
-    if let Some(policy) = policy {
+    if let Some(policy) = policy.filter(|policy| policy.version > 0) {
         folder.export(&inputs, &forage_service::artifacts::download(&coordinator, &policy.artifact).await?)?;
     }
-    folder.write("report.html", report::render(&inputs.recipe, recorder.history())?.as_bytes())?;
+    folder.write("report.html", report::render(&inputs.recipe, &recorder.history)?.as_bytes())?;
     progress.finish();
-    summary::print(&summary::render(recorder.history(), folder.path()));
-    Ok(())
+    Ok(recorder.history)
 }
 
 fn open_failure(error: CoordinatorError) -> Failure {

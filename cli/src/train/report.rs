@@ -4,8 +4,10 @@ use forage_core::recipe::Recipe;
 use minijinja::{Environment, context};
 use serde::Serialize;
 
-use super::results::{History, StepLine, figure};
+use super::lines::StepLine;
+use super::results::History;
 use crate::failure::Failure;
+use crate::output::figure;
 
 /// A curve scaled to a 100 × 100 box.
 #[derive(Serialize)]

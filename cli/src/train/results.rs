@@ -1,49 +1,28 @@
 //! Follows the job and writes its results. A resumed run writes them again from the start, so each appears once.
 
-use forage_core::advantage::advantages;
+use forage_core::advantage::of_step;
+use forage_core::evaluation::score_file;
 use forage_core::metrics::{Outcomes, Signal, mean};
 use forage_core::task::{UpdateStats, Weights};
-use forage_core::trajectory::{Author, Group, Trajectory};
+use forage_core::trajectory::{Author, Group};
 use forage_proto::v1::WatchJobRequest;
 use forage_proto::v1::watch_job_response::News;
 use forage_service::client::CoordinatorClient;
 use forage_service::wire::{Wire, required};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::folder::{Lines, RunFolder};
 use super::inputs::Inputs;
+use super::lines::{EvalLine, StepLine, episodes, responses, rubric_scores, trajectory_line};
 use super::manifest::manifest;
-use super::progress::Progress;
 use crate::failure::Failure;
+use crate::output::figure;
+use crate::progress::Progress;
 
 /// The steps that the time left is estimated from.
 const RECENT_STEPS: usize = 8;
 const SAMPLES_KEPT: usize = 12;
-
-/// A line of metrics.jsonl.
-#[derive(Serialize)]
-pub struct StepLine {
-    pub step: u32,
-    pub seconds: f64,
-    #[serde(flatten)]
-    pub outcomes: Outcomes,
-    #[serde(flatten)]
-    signal: Signal,
-    #[serde(flatten)]
-    pub stats: UpdateStats,
-}
-
-/// A line of eval.jsonl.
-#[derive(Serialize)]
-pub struct EvalLine {
-    pub step: u32,
-    seconds: f64,
-    #[serde(flatten)]
-    pub outcomes: Outcomes,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub swapped_reward_mean: Option<f64>,
-}
 
 /// A trajectory as text.
 #[derive(Serialize)]
@@ -64,13 +43,14 @@ pub struct History {
 
 pub struct Recorder<'a> {
     inputs: &'a Inputs,
+    folder: &'a RunFolder,
     progress: &'a Progress,
     metrics: Lines,
     evals: Lines,
     trajectories: Lines,
     responses: Lines,
     set_aside: Lines,
-    history: History,
+    pub history: History,
     /// Results from before a resume, which are written but not announced.
     old_reports: usize,
     warm_start_seconds: Vec<f64>,
@@ -79,7 +59,7 @@ pub struct Recorder<'a> {
 impl<'a> Recorder<'a> {
     pub fn start(
         inputs: &'a Inputs,
-        folder: &RunFolder,
+        folder: &'a RunFolder,
         progress: &'a Progress,
         old_reports: usize,
     ) -> Result<Self, Failure> {
@@ -96,6 +76,7 @@ impl<'a> Recorder<'a> {
         progress.status("generating");
         Ok(Self {
             inputs,
+            folder,
             progress,
             metrics: folder.lines("metrics.jsonl")?,
             evals: folder.lines("eval.jsonl")?,
@@ -106,10 +87,6 @@ impl<'a> Recorder<'a> {
             old_reports,
             warm_start_seconds: Vec::new(),
         })
-    }
-
-    pub fn history(&self) -> &History {
-        &self.history
     }
 
     /// Returns the final policy when the job is over.
@@ -173,18 +150,12 @@ impl<'a> Recorder<'a> {
             }
             return Ok(());
         };
-        for group in groups {
-            for (trajectory, advantage) in group.trajectories.iter().zip(advantages(group, &recipe.train)) {
-                self.trajectories.push(&trajectory_line(step, group, trajectory, advantage))?;
-            }
+        let advantages = of_step(groups, &recipe.train, &stats);
+        for ((group, trajectory), &advantage) in episodes(groups).zip(advantages.iter().flatten()) {
+            self.trajectories.push(&trajectory_line(step, group, trajectory, advantage))?;
         }
-        let line = StepLine {
-            step,
-            seconds,
-            outcomes: Outcomes::of(groups),
-            signal: Signal::of(groups, &recipe.train),
-            stats,
-        };
+        let (outcomes, signal) = (Outcomes::of(groups), Signal::of(groups, &advantages, &recipe.train));
+        let line = StepLine { step, seconds, outcomes, signal, stats: UpdateStats { advantages: Vec::new(), ..stats } };
         self.metrics.push(&line)?;
         let detail =
             format!("reward {}  searches {}", figure(line.outcomes.reward_mean), figure(line.outcomes.searches_mean));
@@ -193,76 +164,46 @@ impl<'a> Recorder<'a> {
             let pace = recent_mean(self.history.steps.iter().map(|line| line.seconds));
             self.progress.step("step", step, recipe.train.steps, pace, &detail);
         }
-        if self.history.evals.is_empty() { self.keep_samples(groups) } else { Ok(()) }
+        if self.history.evals.is_empty() {
+            self.keep_samples(groups);
+        }
+        Ok(())
     }
 
     fn evaluated(&mut self, version: u32, seconds: f64, groups: &[Group], swapped: &[Group]) -> Result<(), Failure> {
         let step = self.inputs.recipe.step_of(version).unwrap_or(0);
-        for group in groups {
-            for each in &group.trajectories {
-                let (example_id, reward) = (&group.example_id, each.reward());
-                self.responses.push(&json!({"step": step, "example_id": example_id, "queries": each.queries, "answer": each.answer, "reward": reward}))?;
-            }
+        for (Group { example_id, .. }, each) in episodes(groups) {
+            let (queries, answer, reward) = (&each.queries, &each.answer, each.reward());
+            self.responses.push(&json!({"step": step, "example_id": example_id, "queries": queries, "answer": answer, "reward": reward}))?;
         }
-        let line = EvalLine {
-            step,
-            seconds,
-            outcomes: Outcomes::of(groups),
-            swapped_reward_mean: Outcomes::of(swapped).reward_mean,
-        };
+        self.folder.write("responses.json", format!("{:#}\n", json!(responses(groups))).as_bytes())?;
+        if let scores @ [_, ..] = &rubric_scores(groups)[..] {
+            self.folder.write("scores.json", format!("{:#}\n", score_file(scores)).as_bytes())?;
+        }
+        let line = EvalLine::new(step, seconds, groups, swapped);
         self.evals.push(&line)?;
-        if self.is_news() {
+        if self.is_news() && self.inputs.recipe.final_version() > 0 {
             self.progress.say(&format!("held-out reward at step {step}: {}", figure(line.outcomes.reward_mean)));
         }
         self.history.evals.push(line);
-        self.keep_samples(groups)
+        self.keep_samples(groups);
+        Ok(())
     }
 
-    fn keep_samples(&mut self, groups: &[Group]) -> Result<(), Failure> {
-        self.history.samples.clear();
-        for (group, trajectory) in
-            groups.iter().filter_map(|group| Some((group, group.trajectories.first()?))).take(SAMPLES_KEPT)
-        {
-            let decode = |(author, tokens)| self.inputs.protocol.codec().decode(tokens).map(|text| (author, text));
-            self.history.samples.push(Sample {
+    fn keep_samples(&mut self, groups: &[Group]) {
+        let sample = |group: &Group| {
+            let trajectory = group.trajectories.first()?;
+            Some(Sample {
                 example_id: group.example_id.clone(),
                 reward: trajectory.reward(),
                 searched: !trajectory.queries.is_empty(),
-                spans: trajectory.transcript.spans().map(decode).collect::<Result<_, _>>()?,
-            });
-        }
-        Ok(())
+                spans: trajectory.transcript.spans().map(|(author, _)| author).zip(trajectory.texts.clone()).collect(),
+            })
+        };
+        self.history.samples = groups.iter().filter_map(sample).take(SAMPLES_KEPT).collect();
     }
-}
-
-fn trajectory_line(step: u32, group: &Group, trajectory: &Trajectory, advantage: Option<f64>) -> Value {
-    let transcript = &trajectory.transcript;
-    let (mut trained, mut logprobs) = (vec![0_u8; transcript.tokens().len()], vec![0.0; transcript.tokens().len()]);
-    for (position, draw) in transcript.draws() {
-        (trained[position], logprobs[position]) = (advantage.is_some().into(), draw.logprob);
-    }
-    json!({
-        "step": step,
-        "example_id": group.example_id,
-        "policy_version": group.policy_version,
-        "tokens": transcript.tokens(),
-        "trained": trained,
-        "logprobs": logprobs,
-        "queries": trajectory.queries,
-        "answer": trajectory.answer,
-        "well_formed": trajectory.well_formed,
-        "reward": trajectory.reward(),
-        "reward_parts": trajectory.score.as_ref().map(|score| &score.parts),
-        "verdicts": trajectory.score.as_ref().map(|score| &score.verdicts),
-        "non_personalized": group.non_personalized,
-        "advantage": advantage,
-    })
 }
 
 fn recent_mean(seconds: impl DoubleEndedIterator<Item = f64>) -> f64 {
     mean(seconds.rev().take(RECENT_STEPS)).unwrap_or_default()
-}
-
-pub fn figure(value: Option<f64>) -> String {
-    value.map_or_else(|| "-".to_owned(), |value| format!("{value:.3}"))
 }

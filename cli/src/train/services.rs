@@ -1,107 +1,60 @@
 //! The five services in one process, talking gRPC over loopback.
 
+use std::collections::BTreeMap;
+
 use forage_actor::{Actor, Policies};
 use forage_coordinator::Job;
-use forage_core::example::Passage;
-use forage_core::recipe::{Dtype, JudgeBackend, Recipe};
-use forage_judge_svc::{Judge, ModelJudge, SimilarityJudge};
+use forage_core::recipe::Recipe;
+use forage_judge_svc::Judge;
 use forage_model::decoder::Decoder;
-use forage_model::encoder::{Encoder, EncoderSettings};
-use forage_model::engine::{Engine, EngineSettings};
-use forage_model::hub::ModelFolder;
+use forage_model::encoder::BertScorer;
+use forage_model::engine::Engine;
 use forage_model::placement::Placement;
-use forage_model::text::ChatTokenizer;
-use forage_model::thread;
-use forage_retriever_svc::{Method, Retriever};
-use forage_service::client::{self, CoordinatorClient};
+use forage_retriever_svc::Retriever;
+use forage_service::client::{self, CoordinatorClient, RewardClient};
 use forage_service::server::Server;
 use tokio::task::JoinSet;
 use tonic::transport::Channel;
 
 use super::inputs::Inputs;
-use super::progress::Progress;
 use crate::failure::Failure;
-
-/// A BERT's whole context.
-const JUDGE_ENCODER_TOKENS: usize = 512;
+use crate::progress::Progress;
+use crate::settings::locate;
 
 pub struct Models {
     policy: Decoder,
     retriever: Retriever,
-    judge: Option<Judge>,
+    /// For training, and for evaluation.
+    judges: [Option<Judge>; 2],
+    remote_rewards: BTreeMap<String, RewardClient>,
+    bertscore: Option<BertScorer>,
 }
 
-pub async fn load_models(
-    inputs: &Inputs,
-    corpus: Option<Vec<Passage>>,
-    progress: &Progress,
-) -> Result<Models, Failure> {
-    progress.status("loading the models");
-    let (recipe, retrieval) = (&inputs.recipe, &inputs.recipe.retrieval);
-    let policy = load_decoder(&inputs.policy, inputs.placement).await?;
-    let judge = match &inputs.judge {
-        Some(folder) => Some(load_judge(inputs, folder).await?),
-        None => None,
-    };
-    let method = match &inputs.encoder {
-        Some(folder) => {
-            // Queries are small and run beside decoding, so only a corpus is worth every core.
-            let cores = if corpus.is_some() { recipe.model.threads } else { 1 };
-            let encoder = start_encoder(recipe, folder, &retrieval.device, retrieval.max_tokens, cores).await?;
-            Method::Dense {
-                encoder,
-                query_prefix: retrieval.query_prefix.clone(),
-                passage_prefix: retrieval.passage_prefix.clone(),
+impl Models {
+    pub async fn load(inputs: &Inputs, progress: &Progress) -> Result<Self, Failure> {
+        progress.status("loading the models");
+        let mut recipe = Recipe::clone(&inputs.recipe);
+        let mut remote_rewards = BTreeMap::new();
+        for (term, url) in recipe.rewards.iter().filter_map(|term| Some((term.metric(), term.url.as_ref()?))) {
+            let connected = client::reward(url).await.map_err(|cause| Failure::input(format!("{term}: {cause}")))?;
+            remote_rewards.insert(term, connected);
+        }
+        let policy = Decoder::open(inputs.policy.clone(), Placement::of(&recipe.model)?).await?;
+        let mut judges = [None, None];
+        for (judge, (role, settings)) in
+            judges.iter_mut().zip([("judge", &recipe.judge), ("eval_judge", recipe.eval_judge())])
+        {
+            if inputs.revisions.contains_key(role) {
+                *judge = Some(Judge::load(&recipe, settings, inputs.prompts.clone()).await?);
             }
         }
-        None => Method::Bm25,
-    };
-    progress.status("indexing");
-    let retriever = Retriever::new(method, corpus, retrieval.cached_passages).await.map_err(Failure::run)?;
-    Ok(Models { policy, retriever, judge })
-}
-
-async fn load_decoder(folder: &ModelFolder, placement: Placement) -> Result<Decoder, Failure> {
-    let folder = folder.clone();
-    Ok(thread::run("loader", 0, move || Decoder::load(&folder, placement)).await?)
-}
-
-async fn start_encoder(
-    recipe: &Recipe,
-    folder: &ModelFolder,
-    device: &str,
-    max_tokens: usize,
-    cores: usize,
-) -> Result<Encoder, Failure> {
-    let settings = EncoderSettings {
-        placement: Placement::new(device, Dtype::F32)?,
-        max_tokens,
-        deterministic: recipe.deterministic,
-        cores,
-    };
-    let folder = folder.clone();
-    Ok(thread::run("loader", 0, move || Encoder::start(&folder, settings)).await?)
-}
-
-fn start_engine(recipe: &Recipe, decoder: Decoder, kv_cache_mb: usize) -> Result<Engine, Failure> {
-    let kv_slots = decoder.config.kv_slots(kv_cache_mb, decoder.placement.kind);
-    Ok(Engine::start(
-        decoder,
-        EngineSettings { kv_slots, batch_tokens: recipe.actor.batch_tokens, cores: recipe.model.threads },
-    )?)
-}
-
-async fn load_judge(inputs: &Inputs, folder: &ModelFolder) -> Result<Judge, Failure> {
-    let (recipe, settings) = (&inputs.recipe, &inputs.recipe.judge);
-    if settings.backend == JudgeBackend::Similarity {
-        let encoder = start_encoder(recipe, folder, &settings.device, JUDGE_ENCODER_TOKENS, 1).await?;
-        return Ok(Judge::Similarity(SimilarityJudge::new(recipe, encoder)));
+        if let Some(corpus) = &mut recipe.retrieval.corpus {
+            *corpus = locate(corpus).await?;
+            progress.status("indexing");
+        }
+        let (retriever, bertscore) = (Retriever::load(&recipe).await?, BertScorer::load(&recipe).await?);
+        Ok(Self { policy, retriever, judges, remote_rewards, bertscore })
     }
-    let placement = Placement::new(&settings.device, settings.dtype)?.with_cpu_kernel(recipe.model.cpu_kernel);
-    let engine = start_engine(recipe, load_decoder(folder, placement).await?, settings.kv_cache_mb)?;
-    let judge =
-        ModelJudge::new(recipe, engine, std::sync::Arc::new(ChatTokenizer::load(folder)?), inputs.prompts.clone());
-    judge.map(Judge::Model).map_err(Failure::input)
 }
 
 /// The running services. Dropping this stops them.
@@ -111,41 +64,39 @@ pub struct Services {
 }
 
 impl Services {
-    pub async fn start(
-        inputs: &Inputs,
-        Models { policy, retriever, judge }: Models,
-        job: Job,
-    ) -> Result<Self, Failure> {
-        let recipe = inputs.recipe.clone();
+    pub async fn start(inputs: &Inputs, models: Models, job: Job) -> Result<Self, Failure> {
+        let (Models { policy, retriever, judges, remote_rewards, bertscore }, recipe) = (models, inputs.recipe.clone());
         let mut roles = JoinSet::new();
-        let coordinator = Server::on_loopback(job.clone().into_server()).await.map_err(Failure::run)?;
-        let retriever = Server::on_loopback(retriever.into_server()).await.map_err(Failure::run)?;
-        let judge = match judge {
-            Some(judge) => Some(Server::on_loopback(judge.into_server()).await.map_err(Failure::run)?),
-            None => None,
+        let mut watch = |server: Result<Server, _>| -> Result<Channel, Failure> {
+            let mut server = server.map_err(Failure::run)?;
+            let channel = server.channel();
+            roles.spawn(async move { Err(Failure::run(server.failure().await)) });
+            Ok(channel)
         };
-        let actor = Actor {
-            engine: start_engine(&recipe, policy.share(), recipe.actor.kv_cache_mb)?,
-            recipe: recipe.clone(),
-            protocol: inputs.protocol.clone(),
-            retriever: client::retriever(retriever.channel()),
-            judge: judge.as_ref().map(|judge| client::judge(judge.channel())),
-        };
+        let coordinator = watch(Server::on_loopback(job.clone().into_server()).await)?;
+        let retriever = client::retriever(watch(Server::on_loopback(retriever.into_server()).await)?);
+        let mut clients = [None, None];
+        for (client, judge) in clients.iter_mut().zip(judges) {
+            if let Some(judge) = judge {
+                *client = Some(client::judge(watch(Server::on_loopback(judge.into_server()).await)?));
+            }
+        }
+        let [judge, eval_judge] = clients;
+        let engine = Engine::for_recipe(&recipe, policy.share(), recipe.actor.kv_cache_mb)?;
+        let protocol = inputs.protocol.clone();
+        let actor =
+            Actor { recipe: recipe.clone(), protocol, engine, retriever, judge, eval_judge, remote_rewards, bertscore };
         let acting = forage_actor::run(
             actor,
             Policies::new(&policy, recipe.lora.clone()),
-            client::coordinator(coordinator.channel()),
+            client::coordinator(coordinator.clone()),
         );
-        let learning = forage_learner::run(recipe, policy, client::coordinator(coordinator.channel()));
-        let channel = coordinator.channel();
+        let learning = forage_learner::run(recipe, policy, client::coordinator(coordinator.clone()));
 
         roles.spawn(async { acting.await.map_err(|error| Failure::run(format!("the actor: {error}"))) });
         roles.spawn(async { learning.await.map_err(|error| Failure::run(format!("the learner: {error}"))) });
         roles.spawn(async move { Err(job.keep_time().await.into()) });
-        for mut server in [coordinator, retriever].into_iter().chain(judge) {
-            roles.spawn(async move { Err(Failure::run(server.failure().await)) });
-        }
-        Ok(Self { coordinator: channel, roles })
+        Ok(Self { coordinator, roles })
     }
 
     pub fn coordinator(&self) -> CoordinatorClient {

@@ -1,17 +1,12 @@
 //! What a finished run prints: held-out reward before and after, and one trajectory in colour.
 
-use std::io::Write;
 use std::path::Path;
 
 use console::style;
 use forage_core::trajectory::Author;
 
-use super::results::{History, Sample, figure};
-
-/// Unlike `println!`, this does not panic when the reader has gone.
-pub fn print(text: &str) {
-    let _ = writeln!(std::io::stdout(), "{text}");
-}
+use super::results::{History, Sample};
+use crate::output::{figure, printable};
 
 pub fn render(history: &History, folder: &Path) -> String {
     let mut lines = Vec::new();
@@ -36,8 +31,7 @@ pub fn render(history: &History, folder: &Path) -> String {
 
 fn trajectory(sample: &Sample) -> String {
     let paint = |author: Author, text: &str| {
-        // Escape sequences in someone's text must not reach the terminal.
-        let text = style(text.replace(|c: char| c.is_control() && c != '\n', " "));
+        let text = style(printable(text));
         match author {
             Author::Prompt => text.dim(),
             Author::Policy => text.green().bold(),

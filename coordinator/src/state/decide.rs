@@ -3,12 +3,12 @@
 use std::time::Duration;
 
 use forage_core::advantage::Baseline;
-use forage_core::example::Example;
 use forage_core::recipe::Answerer;
 use forage_core::task::{Artifact, Purpose, Task, UpdateStats, Weights};
 use forage_core::trajectory::Group;
 
 use super::{Event, Lease, Round, State, TaskId};
+use crate::Pick;
 
 const TRIES: u32 = 3;
 /// When this many examples in a row are set aside, the fault lies elsewhere and the job stops.
@@ -76,7 +76,7 @@ impl State {
     }
 
     /// Leases the most urgent waiting task, to be played with the newest weights.
-    pub fn lease(&mut self, now: Duration) -> Option<(LeaseId, Task)> {
+    pub fn lease(&mut self, now: Duration) -> Option<(LeaseId, Task<Pick>)> {
         let id = self.has_waiting_task().then(|| self.waiting.pop_first())??;
         let purpose = self.purpose(id.round);
         let (example, epoch) = self.example(id);
@@ -145,7 +145,7 @@ impl State {
         purpose == Purpose::Train && train.baseline != Baseline::None && train.non_personalized == Answerer::Reference
     }
 
-    fn example(&self, task: TaskId) -> (Example, u64) {
+    fn example(&self, task: TaskId) -> (Pick, u64) {
         self.examples.pick(self.purpose(task.round), self.rounds[&task.round][task.index].pick)
     }
 }

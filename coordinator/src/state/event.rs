@@ -24,6 +24,10 @@ pub struct TaskId {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Event {
+    /// The job starts from this adapter, as version 0.
+    Seeded {
+        weights: Artifact,
+    },
     Opened {
         round: Round,
         first_pick: u64,

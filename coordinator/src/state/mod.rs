@@ -30,6 +30,7 @@ pub struct State {
     demonstration_picks: u64,
     training_picks: u64,
     evaluated: Option<u32>,
+    initial: Option<Weights>,
     latest: Option<Weights>,
     reference: Option<Weights>,
     checkpoints: BTreeMap<u32, Artifact>,
@@ -85,6 +86,7 @@ impl State {
             demonstration_picks: 0,
             training_picks: 0,
             evaluated: None,
+            initial: None,
             latest: None,
             reference: None,
             checkpoints: BTreeMap::new(),
@@ -101,6 +103,11 @@ impl State {
 
     pub fn apply(&mut self, event: Event) {
         match event {
+            Event::Seeded { weights } => {
+                self.initial = Some(Weights { version: 0, artifact: weights });
+                self.latest = self.initial.clone();
+                self.reference = self.initial.clone().filter(|_| self.recipe.warm_start.steps == 0);
+            }
             Event::Opened { round, first_pick, tasks } => {
                 self.rounds.insert(round, (first_pick..).take(tasks).map(Slot::new).collect());
                 self.waiting.extend((0..tasks).map(|index| TaskId { round, index }));
@@ -184,6 +191,10 @@ impl State {
         self.latest.as_ref().map_or(0, |weights| weights.version)
     }
 
+    pub fn initial(&self) -> Option<&Weights> {
+        self.initial.as_ref()
+    }
+
     pub fn latest(&self) -> Option<&Weights> {
         self.latest.as_ref()
     }
@@ -239,7 +250,8 @@ impl State {
     /// The weights and checkpoints that someone may still ask for.
     pub fn weights_in_use(&self) -> BTreeSet<Artifact> {
         let leased = self.leases.values().filter_map(|lease| lease.policy.as_ref());
-        let weights = leased.chain(&self.latest).chain(&self.reference).map(|weights| &weights.artifact);
+        let weights =
+            leased.chain(&self.initial).chain(&self.latest).chain(&self.reference).map(|weights| &weights.artifact);
         weights.chain(self.checkpoints.values()).cloned().collect()
     }
 

@@ -29,7 +29,7 @@ impl Harness {
         (recipe.train.steps, recipe.train.groups_per_step) = (4, 3);
         change(&mut recipe);
         let recipe = Arc::new(recipe);
-        let state = State::new(recipe.clone(), Arc::new(examples(TRAIN, eval_count)));
+        let state = State::new(recipe.clone(), examples(TRAIN, eval_count));
         let mut harness =
             Self { recipe, eval_count, state, journal: Vec::new(), now: Duration::ZERO, sent: HashMap::new() };
         harness.record([]);
@@ -47,7 +47,7 @@ impl Harness {
     }
 
     fn restart(&mut self) {
-        self.state = State::new(self.recipe.clone(), Arc::new(examples(TRAIN, self.eval_count)));
+        self.state = State::new(self.recipe.clone(), examples(TRAIN, self.eval_count));
         self.journal
             .iter()
             .for_each(|event| self.state.apply(serde_json::from_value(serde_json::json!(event)).unwrap()));
@@ -55,7 +55,9 @@ impl Harness {
     }
 
     fn lease_all(&mut self) -> Vec<(LeaseId, Task)> {
-        std::iter::from_fn(|| self.state.lease(self.now)).collect()
+        let examples = examples(TRAIN, self.eval_count);
+        let leases = std::iter::from_fn(|| self.state.lease(self.now));
+        leases.map(|(id, task)| (id, task.clone().with_example(examples.read(&task.example).unwrap()))).collect()
     }
 
     fn finish(&mut self, (id, task): &(LeaseId, Task)) {

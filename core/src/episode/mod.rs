@@ -130,6 +130,7 @@ impl<'a> Episode<'a> {
     pub fn supply_passages(&mut self, passages: &[Passage]) -> Result<(), EpisodeError> {
         let Need::Passages { query } = &self.need else { return Ok(()) };
         self.trajectory.queries.push(query.clone());
+        self.trajectory.retrieved.push(passages.iter().map(|passage| passage.id.clone()).collect());
         self.write(&self.protocol.observation(passages)?);
         self.next_turn()
     }

@@ -1,11 +1,14 @@
 //! A recipe: everything that defines a training job. docs/recipes.md explains each key.
 
+mod encoder;
 mod rules;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
+pub use self::encoder::EncoderSpec;
+pub use self::rules::Use;
 use crate::advantage::Baseline;
 use crate::f1::F1;
 use crate::reward::{Reward, RewardKind};
@@ -53,6 +56,7 @@ table!(Recipe {
     f1: F1 = F1::default(),
     warm_start: WarmStart = WarmStart::default(),
     train: Train = Train::default(),
+    ppo: Ppo = Ppo::default(),
     eval: Eval = Eval::default(),
     actor: Actor = Actor::default(),
     learner: Learner = Learner::default(),
@@ -62,6 +66,8 @@ table!(Model {
     /// A hub id or a folder.
     name: String = String::new(),
     revision: String = "main".into(),
+    /// A PEFT adapter to start from, such as a run's export.
+    adapter: Option<PathBuf> = None,
     device: String = "cpu".into(),
     dtype: Dtype = Dtype::F32,
     cpu_kernel: bool = true,
@@ -81,6 +87,7 @@ table!(PromptFiles {
     reminder: Option<PathBuf> = None,
     last_turn: Option<PathBuf> = None,
     judge: Option<PathBuf> = None,
+    rewrite: Option<PathBuf> = None,
 });
 
 table!(Rollout {
@@ -100,20 +107,40 @@ table!(Rollout {
 });
 
 table!(Retrieval {
-    /// Without a corpus, each search runs over the asker's own profile.
+    /// Without a corpus, an index or a server, each search runs over the asker's own profile.
     corpus: Option<PathBuf> = None,
+    /// A folder that `forage index` made.
+    index: Option<PathBuf> = None,
+    /// A Search-R1 retrieval server.
+    url: Option<String> = None,
     method: SearchMethod = SearchMethod::Bm25,
     top_k: usize = 3,
     encoder: String = "intfloat/e5-small-v2".into(),
-    query_prefix: String = "query: ".into(),
-    passage_prefix: String = "passage: ".into(),
-    max_tokens: usize = 256,
+    /// Unset, the encoder's name decides. The next three override it.
+    preset: Option<Preset> = None,
+    query_prefix: Option<String> = None,
+    passage_prefix: Option<String> = None,
+    max_tokens: Option<usize> = None,
     /// How many profile entries stay indexed in memory.
     cached_passages: usize = 500_000,
     device: String = "cpu".into(),
 });
 
 choice!(SearchMethod { Bm25, Dense });
+
+choice!(Preset { E5, Contriever, Plain });
+
+impl Retrieval {
+    /// Whether searches run over the asker's own profile.
+    pub fn is_personal(&self) -> bool {
+        self.corpus.is_none() && self.index.is_none() && self.url.is_none()
+    }
+
+    /// A server has an encoder of its own.
+    pub fn needs_encoder(&self) -> bool {
+        self.method == SearchMethod::Dense && self.url.is_none()
+    }
+}
 
 table!(Judge {
     backend: JudgeBackend = JudgeBackend::Similarity,
@@ -140,6 +167,7 @@ choice!(Verdict {
 table!(WarmStart { steps: u32 = 0, batch_size: usize = 8, learning_rate: f64 = 1e-3 });
 
 table!(Train {
+    algorithm: Algorithm = Algorithm::Grpo,
     steps: u32 = 200,
     groups_per_step: usize = 512,
     max_lag: u32 = 0,
@@ -147,16 +175,31 @@ table!(Train {
     contrast_weight: f64 = 1.0,
     non_personalized: Answerer = Answerer::Reference,
     learning_rate: f64 = 1e-6,
+    /// The share of the steps over which the learning rate rises from 0.
+    warmup_ratio: f64 = 0.0,
     weight_decay: f64 = 0.01,
     max_grad_norm: f64 = 1.0,
     clip: f64 = 0.2,
     dual_clip: f64 = 3.0,
+    /// In the loss under GRPO, and in the reward under PPO.
     kl: f64 = 0.001,
+    entropy: f64 = 0.0,
     epochs: usize = 1,
     mini_batches: usize = 1,
 });
 
+choice!(Algorithm { Grpo, Ppo });
+
 choice!(Answerer { Reference, Policy });
+
+table!(Ppo {
+    gamma: f64 = 1.0,
+    lambda: f64 = 1.0,
+    whiten: bool = true,
+    value_clip: f64 = 0.5,
+    critic_learning_rate: f64 = 1e-5,
+    critic_warmup_ratio: f64 = 0.0,
+});
 
 table!(Eval {
     /// Unset takes every row, and 0 turns evaluation off.
@@ -167,6 +210,11 @@ table!(Eval {
     max_searches: Option<usize> = None,
     /// Also evaluates each question with someone else's profile, as a control.
     swap_profiles: bool = false,
+    /// Grades held-out answers in place of the judge that training is rewarded by.
+    judge: Option<Judge> = None,
+    /// The encoder for BERTScore, which is left out without one.
+    bertscore_model: Option<String> = None,
+    bertscore_layer: Option<usize> = None,
 });
 
 table!(Actor {
@@ -185,12 +233,27 @@ table!(Learner {
 });
 
 impl Recipe {
+    /// The defaults, with the optional tables too, so that every key is there.
+    pub fn with_every_table() -> Self {
+        Self { eval: Eval { judge: Some(Judge::default()), ..Eval::default() }, ..Self::default() }
+    }
+
+    pub fn eval_judge(&self) -> &Judge {
+        self.eval.judge.as_ref().unwrap_or(&self.judge)
+    }
+
     pub fn uses(&self, kind: RewardKind) -> bool {
         self.rewards.iter().any(|reward| reward.kind == kind)
     }
 
     pub fn evaluates(&self) -> bool {
         self.data.eval.is_some() && self.eval.limit != Some(0)
+    }
+
+    /// Turns a training recipe into one that only evaluates.
+    pub fn without_training(mut self) -> Self {
+        (self.warm_start.steps, self.train.steps, self.data.train) = (0, 0, None);
+        self
     }
 
     pub fn eval_searches(&self) -> usize {
@@ -212,9 +275,18 @@ impl Recipe {
     pub fn learning_rate(&self, version: u32) -> f64 {
         let WarmStart { steps, learning_rate, .. } = self.warm_start;
         if !self.is_warm_start(version) {
-            return self.train.learning_rate;
+            return self.train.learning_rate * self.warmup(version, self.train.warmup_ratio);
         }
         learning_rate * f64::from(steps + 1 - version) / f64::from(steps)
+    }
+
+    pub fn critic_learning_rate(&self, version: u32) -> f64 {
+        self.ppo.critic_learning_rate * self.warmup(version, self.ppo.critic_warmup_ratio)
+    }
+
+    fn warmup(&self, version: u32, ratio: f64) -> f64 {
+        let step = f64::from(self.step_of(version).unwrap_or(0));
+        (step / (ratio * f64::from(self.train.steps)).max(1.0)).min(1.0)
     }
 
     /// Whether the update that makes `version` belongs to the warm start.

@@ -4,11 +4,21 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use super::Recipe;
-use crate::reward::RewardKind;
+use super::{Algorithm, Judge, Recipe};
+use crate::advantage::Baseline;
+use crate::reward::{Reward, RewardKind};
 
 /// Far above any real run, and low enough that sums and products of counts cannot overflow.
 const MOST: usize = 1_000_000;
+
+/// What a recipe is loaded for, which decides the keys that it cannot do without.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Use {
+    Training,
+    Evaluation,
+    /// A command that reads a few of the keys.
+    Settings,
+}
 
 #[derive(Default)]
 struct Mistakes(Vec<String>);
@@ -36,21 +46,25 @@ macro_rules! within {
 
 impl Recipe {
     /// Every mistake at once, each naming its key.
-    pub fn mistakes(&self) -> Vec<String> {
+    pub fn mistakes(&self, purpose: Use) -> Vec<String> {
         let mut found = Mistakes::default();
+        self.check_presence(purpose, &mut found);
         self.check_ranges(&mut found);
         self.check_combinations(&mut found);
+        self.rewards.iter().for_each(|reward| check_reward(reward, &mut found));
+        check_judge("judge", &self.judge, &mut found);
+        self.eval.judge.iter().for_each(|judge| check_judge("eval.judge", judge, &mut found));
         found.0
     }
 
     fn check_ranges(&self, found: &mut Mistakes) {
         within!(found, self, 1..=MOST, rollout.group_size, rollout.prompt_tokens, rollout.turn_tokens);
-        within!(found, self, 1..=MOST, rollout.query_tokens, retrieval.top_k, judge.kv_cache_mb);
+        within!(found, self, 1..=MOST, rollout.query_tokens, retrieval.top_k);
         within!(found, self, 1..=MOST, warm_start.batch_size, train.groups_per_step, train.epochs, train.mini_batches);
         within!(found, self, 1..=MOST, actor.kv_cache_mb, actor.batch_tokens, actor.concurrent_tasks);
         within!(found, self, 1..=MOST, learner.micro_batch_tokens, learner.head_chunk_tokens);
         within!(found, self, 0..=MOST, rollout.max_searches, rollout.thought_tokens, learner.activations_mb);
-        within!(found, self, 8..=MOST, rollout.observation_tokens, retrieval.max_tokens);
+        within!(found, self, 8..=MOST, rollout.observation_tokens);
         within!(found, self, 0..=MOST as u32, warm_start.steps, train.steps, train.max_lag);
         within!(found, self, 1..=MOST as u32, learner.checkpoint_every);
         within!(found, self, 1..=MOST as u64, actor.call_seconds, actor.lease_seconds);
@@ -62,33 +76,52 @@ impl Recipe {
         within!(found, self, 0.0..=1.0, warm_start.learning_rate, train.learning_rate, train.weight_decay, train.clip);
         within!(found, self, 0.0..=100.0, train.kl, train.contrast_weight);
         within!(found, self, 1.0..=1000.0, train.dual_clip);
-        within!(found, self, -1.0..=1.0, judge.similarity_floor, judge.similarity_ceiling);
+        within!(found, self, 0.0..=1.0, train.warmup_ratio, train.entropy, ppo.gamma, ppo.lambda);
+        within!(found, self, 0.0..=1.0, ppo.critic_learning_rate, ppo.critic_warmup_ratio);
+        within!(found, self, 0.001..=10_000.0, ppo.value_clip);
+        found.within("retrieval.max_tokens", self.retrieval.encoder_spec().max_tokens, 8..=MOST);
         if self.eval.temperature != 0.0 {
             within!(found, self, 0.01..=10.0, eval.temperature);
         }
         found.within("eval.max_searches", self.eval.max_searches.unwrap_or(0), 0..=MOST);
-        for reward in &self.rewards {
-            found.within("rewards.weight", reward.weight, -1000.0..=1000.0);
-        }
+    }
+
+    fn check_presence(&self, purpose: Use, found: &mut Mistakes) {
+        let (key, data) = match purpose {
+            Use::Training => ("data.train", &self.data.train),
+            Use::Evaluation => ("data.eval", &self.data.eval),
+            Use::Settings => return,
+        };
+        found.require(!self.model.name.is_empty(), "model.name is missing: give a hub id or a folder");
+        found.require(data.is_some(), &format!("{key} is missing: set it in the recipe or with --set"));
+        found.require(!self.rewards.is_empty(), "rewards is missing: add a [[rewards]] table with a kind");
     }
 
     fn check_combinations(&self, found: &mut Mistakes) {
-        found.require(!self.model.name.is_empty(), "model.name is missing: give a hub id or a folder");
-        found.require(self.data.train.is_some(), "data.train is missing: set it in the recipe or with --set");
-        found.require(!self.rewards.is_empty(), "rewards is missing: add a [[rewards]] table with a kind");
-        let kinds: HashSet<&str> = self.rewards.iter().map(|reward| reward.kind.metric()).collect();
-        found.require(kinds.len() == self.rewards.len(), "rewards names a kind twice");
+        let names: HashSet<String> = self.rewards.iter().map(Reward::metric).collect();
+        found.require(names.len() == self.rewards.len(), "rewards has the same term twice");
+        found.require(
+            self.train.algorithm == Algorithm::Grpo || self.train.baseline == Baseline::None,
+            "train.baseline is for GRPO: under PPO the critic is the baseline",
+        );
+        let retrieval = &self.retrieval;
+        let sources = [retrieval.corpus.is_some(), retrieval.index.is_some(), retrieval.url.is_some()];
+        found.require(
+            sources.into_iter().filter(|&set| set).count() <= 1,
+            "only one of retrieval.corpus, retrieval.index and retrieval.url can be set",
+        );
+        found.require(retrieval.url.as_deref().is_none_or(is_url), "retrieval.url must start with http:// or https://");
+        found.require(
+            self.rewards.iter().all(|reward| reward.kind != RewardKind::Hit || reward.depth() <= retrieval.top_k),
+            "a hit reward's k cannot exceed retrieval.top_k",
+        );
         found.require(
             self.train.mini_batches <= self.train.groups_per_step.max(1),
             "train.mini_batches cannot exceed train.groups_per_step",
         );
         found.require(
-            !self.uses(RewardKind::Rubric) || self.judge.similarity_floor < self.judge.similarity_ceiling,
-            "judge.similarity_floor must be below judge.similarity_ceiling",
-        );
-        found.require(
-            !self.eval.swap_profiles || self.retrieval.corpus.is_none(),
-            "eval.swap_profiles needs searches over profiles, but retrieval.corpus is set",
+            !self.eval.swap_profiles || retrieval.is_personal(),
+            "eval.swap_profiles needs searches over profiles, not over a corpus",
         );
         let on_cpu = [&self.model.device, &self.retrieval.device, &self.judge.device].iter().all(|each| *each == "cpu");
         found.require(
@@ -96,10 +129,43 @@ impl Recipe {
             "deterministic needs train.max_lag = 0 and every device to be \"cpu\"",
         );
         let tags = [&self.tags.think, &self.tags.search, &self.tags.information, &self.tags.answer];
-        let is_word = |name: &&String| !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_');
         found.require(
-            tags.iter().all(is_word) && HashSet::from(tags).len() == tags.len(),
+            tags.iter().all(|name| is_word(name)) && HashSet::from(tags).len() == tags.len(),
             "tags must be four different words, without brackets",
         );
     }
+}
+
+fn is_word(name: &str) -> bool {
+    !name.is_empty() && name.chars().all(|c| c.is_alphanumeric() || c == '_')
+}
+
+fn is_url(address: &str) -> bool {
+    address.starts_with("http://") || address.starts_with("https://")
+}
+
+fn check_reward(reward: &Reward, found: &mut Mistakes) {
+    found.within("rewards.weight", reward.weight, -1000.0..=1000.0);
+    found.within("rewards.k", reward.depth(), 1..=MOST);
+    found.require(reward.k.is_none() || reward.kind == RewardKind::Hit, "rewards.k is for the kind hit");
+    if reward.kind == RewardKind::Remote {
+        found.require(reward.name.as_deref().is_some_and(is_word), "a remote reward needs a name, as one word");
+        let reachable = reward.url.as_deref().is_some_and(|url| url.starts_with("http://"));
+        found.require(reachable, "a remote reward needs a url that starts with http://");
+    } else {
+        found.require(
+            reward.name.is_none() && reward.url.is_none(),
+            "rewards.name and rewards.url are for the kind remote",
+        );
+    }
+}
+
+fn check_judge(table: &str, judge: &Judge, found: &mut Mistakes) {
+    found.within(&format!("{table}.kv_cache_mb"), judge.kv_cache_mb, 1..=MOST);
+    found.within(&format!("{table}.similarity_floor"), judge.similarity_floor, -1.0..=1.0);
+    found.within(&format!("{table}.similarity_ceiling"), judge.similarity_ceiling, -1.0..=1.0);
+    found.require(
+        judge.similarity_floor < judge.similarity_ceiling,
+        &format!("{table}.similarity_floor must be below {table}.similarity_ceiling"),
+    );
 }

@@ -1,5 +1,7 @@
 #![cfg(test)]
 
+mod formats;
+mod properties;
 mod readers;
 mod recipes;
 

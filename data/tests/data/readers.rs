@@ -70,7 +70,9 @@ fn a_bad_file_names_the_row_and_the_cause() {
         (format!("\n{LAMP}\nnonsense"), "FILE: row 2: not valid JSON: expected ident at line 3 column 2"),
         ("[3]".into(), "FILE: row 1: expected an object, but found a number"),
         ("{\"a\": 1}".into(), "FILE: row 1: unknown layout: expected LaMP-QA"),
-        ("[".repeat(100_000), "FILE: row 1: not valid JSON: recursion limit exceeded"),
+        ("[".repeat(100_000), "FILE: row 1: it nests deeper than the limit of 64 levels"),
+        (format!("[{LAMP}, \"{}", "x".repeat(33 << 20)), "FILE: row 2: it is larger than the limit of 32 MiB"),
+        (second("\"narrative\"", "\"id\""), "FILE: row 2: the key `id` appears twice"),
         (" \n".into(), "FILE: the file has no rows"),
     ];
     for (content, expected) in cases {

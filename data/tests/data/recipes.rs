@@ -83,3 +83,12 @@ fn every_mistake_is_reported_at_once_with_the_nearest_key() {
 fn broken_toml_names_its_line() {
     assert!(mistakes("seed = = 3", &[]).contains("line 4"));
 }
+
+#[test]
+fn a_recipe_reads_the_same_however_it_was_saved() {
+    let text = format!("\u{feff}{}\r\n[Train]\r\nSTEPS = 3", MINIMAL.replace("kind", "Kind"));
+    let (_folder, path) = saved("recipe.toml", text.encode_utf16().flat_map(u16::to_le_bytes).collect::<Vec<_>>());
+    assert_eq!(load_recipe(&path, &[]).unwrap().train.steps, 3);
+    assert_eq!(load_recipe(&path, &["train.steps=".into()]).unwrap().train.steps, Recipe::default().train.steps);
+    assert!(mistakes("seed = 1\nSeed = 2", &[]).contains("given twice"));
+}

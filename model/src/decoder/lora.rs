@@ -1,16 +1,20 @@
 //! LoRA on every linear layer of the decoder, named as PEFT names it.
 
+use std::fmt::Display;
+use std::path::Path;
+
 use forage_core::recipe::Lora;
 use forage_core::seed::Seed;
 use rand::Rng;
-use serde_json::json;
+use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
 use super::DecoderConfig;
 use super::config::Projection;
 use crate::Result;
+use crate::hub::ModelFolder;
 use crate::placement::Placement;
-use crate::tensors::{NamedTensors, expect};
+use crate::tensors::{NamedTensors, expect, from_bytes, to_bytes};
 
 /// The trainable weights, always in f32.
 pub struct Adapter {
@@ -97,8 +101,30 @@ impl Adapter {
     }
 }
 
+/// A PEFT adapter's rank and scale, and its weights as Forage publishes them.
+pub fn read_peft(folder: &Path, config: &DecoderConfig) -> Result<(Lora, Vec<u8>)> {
+    const SETTINGS: &str = "adapter_config.json";
+    const WEIGHTS: &str = "adapter_model.safetensors";
+    let folder = ModelFolder::local(folder);
+    let settings: Value = folder.json(SETTINGS)?;
+    let is_set = |key: &&str| settings[key] == true || settings[key].as_object().is_some_and(|table| !table.is_empty());
+    if let Some(key) = ["use_rslora", "use_dora", "rank_pattern", "alpha_pattern"].into_iter().find(is_set) {
+        return Err(folder.error(SETTINGS, format!("{key} is not supported")));
+    }
+    let lora = settings["r"].as_u64().filter(|rank| (1..=1024).contains(rank)).zip(settings["lora_alpha"].as_f64());
+    let (rank, alpha) = lora.ok_or_else(|| folder.error(SETTINGS, "it needs lora_alpha, and r from 1 to 1024"))?;
+    let (lora, refuse) = (Lora { rank: rank as usize, alpha }, |cause: &dyn Display| folder.error(WEIGHTS, cause));
+    let bytes = std::fs::read(folder.path.join(WEIGHTS)).map_err(|cause| refuse(&cause))?;
+    let stored = from_bytes(&bytes).map_err(|cause| refuse(&cause))?;
+    let adapter = Adapter::from_tensors(config, Placement::CPU, &lora, &stored).map_err(|cause| refuse(&cause))?;
+    match stored.keys().find(|name| !adapter.tensors.contains_key(*name)) {
+        Some(name) => Err(refuse(&format!("{name} is not part of an adapter for this model"))),
+        None => Ok((lora, to_bytes(&adapter.tensors)?)),
+    }
+}
+
 /// The adapter_config.json that PEFT needs beside an adapter's tensors.
-pub fn peft_config(config: &DecoderConfig, lora: &Lora, base: &str, revision: Option<&str>) -> serde_json::Value {
+pub fn peft_config(config: &DecoderConfig, lora: &Lora, base: &str, revision: Option<&str>) -> Value {
     let projections = config.projections();
     let modules: Vec<&str> = projections.iter().flatten().filter_map(|each| each.name.rsplit('.').next()).collect();
     json!({

@@ -10,7 +10,7 @@ use tch::{Kind, Tensor};
 pub use self::config::DecoderConfig;
 use self::config::Projection;
 use self::linear::Linear;
-pub use self::lora::{Adapter, LayerLora, peft_config};
+pub use self::lora::{Adapter, LayerLora, peft_config, read_peft};
 use crate::attention::{Attention, Segment};
 use crate::hub::ModelFolder;
 use crate::placement::Placement;
@@ -47,6 +47,11 @@ pub struct Pass<'a> {
 pub struct KvPool(Vec<[Tensor; 2]>);
 
 impl Decoder {
+    /// Loads it without holding up the caller's thread.
+    pub async fn open(folder: ModelFolder, placement: Placement) -> Result<Self> {
+        crate::thread::run("loader", 0, move || Self::load(&folder, placement)).await
+    }
+
     pub fn load(folder: &ModelFolder, placement: Placement) -> Result<Self> {
         let config = DecoderConfig::load(folder)?;
         let shards = Shards::open(folder)?;
@@ -162,7 +167,12 @@ impl Decoder {
 
     /// `[rows, vocabulary]` logits in f32, from the last layer's output.
     pub fn logits(&self, hidden: &Tensor) -> Tensor {
-        self.head.forward(&self.norm(hidden, &self.final_norm), None).to_kind(Kind::Float)
+        self.head.forward(&self.features(hidden), None).to_kind(Kind::Float)
+    }
+
+    /// What a head reads, from the last layer's output.
+    pub fn features(&self, hidden: &Tensor) -> Tensor {
+        self.norm(hidden, &self.final_norm)
     }
 
     fn norm(&self, hidden: &Tensor, weight: &Tensor) -> Tensor {

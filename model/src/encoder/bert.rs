@@ -1,4 +1,4 @@
-//! A BERT encoder with mean pooling.
+//! A BERT or RoBERTa encoder.
 
 use serde::Deserialize;
 use tch::{Kind, Tensor};
@@ -20,12 +20,13 @@ struct Config {
     layer_norm_eps: f64,
     hidden_act: String,
     position_embedding_type: Option<String>,
+    pad_token_id: Option<u16>,
 }
 
 /// A linear layer's or a layer norm's weight and bias.
 struct Affine(Tensor, Tensor);
 
-struct Layer {
+pub(super) struct Layer {
     qkv: Affine,
     attention_out: Affine,
     attention_norm: Affine,
@@ -41,12 +42,12 @@ pub(super) struct Bert {
     /// With the embedding of token type 0 added.
     positions: Tensor,
     embedding_norm: Affine,
-    layers: Vec<Layer>,
+    pub layers: Vec<Layer>,
 }
 
 impl Bert {
     pub fn load(folder: &ModelFolder, placement: Placement) -> Result<Self> {
-        folder.model_type(&["bert"])?;
+        let family = folder.model_type(&["bert", "roberta", "xlm-roberta"])?;
         let config: Config = folder.json(CONFIG)?;
         let absolute = config.position_embedding_type.as_deref().is_none_or(|kind| kind == "absolute");
         let whole_heads = config.hidden_size.checked_rem(config.num_attention_heads.into()) == Some(0);
@@ -56,7 +57,10 @@ impl Bert {
             );
         }
         let shards = Shards::open(folder)?;
-        let prefix = if shards.has("bert.embeddings.word_embeddings.weight") { "bert." } else { "" };
+        let has_prefix = |prefix: &&str| shards.has(&format!("{prefix}embeddings.word_embeddings.weight"));
+        let prefix = ["bert.", "roberta."].into_iter().find(has_prefix).unwrap_or_default();
+        // RoBERTa counts positions from after its padding token.
+        let first_position = if family == "bert" { 0 } else { i64::from(config.pad_token_id.unwrap_or(1)) + 1 };
         let (hidden, intermediate) = (i64::from(config.hidden_size), i64::from(config.intermediate_size));
         let read = |name: String, shape: &[i64]| {
             shards.read(&format!("{prefix}{name}"), shape).map(|each| placement.put(&each))
@@ -87,7 +91,7 @@ impl Bert {
         }
         Ok(Self {
             words: table("word", config.vocab_size)?,
-            positions: table("position", config.max_position_embeddings)?
+            positions: table("position", config.max_position_embeddings)?.slice(0, first_position, None, 1)
                 + table("token_type", config.type_vocab_size)?.get(0),
             embedding_norm: affine("embeddings.LayerNorm", &[hidden])?,
             layers,
@@ -97,11 +101,22 @@ impl Bert {
     }
 
     pub fn context(&self) -> usize {
-        self.config.max_position_embeddings as usize
+        self.positions.size()[0] as usize
     }
 
-    /// `[texts, hidden]` unit vectors.
-    pub fn encode(&self, texts: &[&[u32]]) -> Tensor {
+    pub fn dimensions(&self) -> usize {
+        self.config.hidden_size as usize
+    }
+
+    /// `[texts, hidden]`: the mean over each text's tokens.
+    pub fn pooled(&self, texts: &[&[u32]]) -> Tensor {
+        let (states, real) = self.states(texts);
+        let sum = |values: &Tensor| values.sum_dim_intlist(1, false, Kind::Float);
+        sum(&(states * real.unsqueeze(2))) / sum(&real.unsqueeze(2))
+    }
+
+    /// The last layer's `[texts, tokens, hidden]` output, and which of those tokens are not padding.
+    pub fn states(&self, texts: &[&[u32]]) -> (Tensor, Tensor) {
         let _no_grad = tch::no_grad_guard();
         let longest = texts.iter().map(|tokens| tokens.len()).max().unwrap_or(0);
         let (rows, columns, heads) = (texts.len() as i64, longest as i64, i64::from(self.config.num_attention_heads));
@@ -122,9 +137,7 @@ impl Bert {
             let expanded = linear(&linear(&hidden, &layer.up).gelu("none"), &layer.down);
             hidden = self.norm(&(expanded + hidden), &layer.output_norm);
         }
-        // Normalising makes dividing the sum by the length unnecessary.
-        let pooled = (hidden * real.unsqueeze(2)).sum_dim_intlist(1, false, Kind::Float);
-        &pooled / pooled.norm_scalaropt_dim(2, [1], true).clamp_min(1e-12)
+        (hidden, real)
     }
 
     fn norm(&self, hidden: &Tensor, Affine(weight, bias): &Affine) -> Tensor {

@@ -12,6 +12,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use forage_core::codec::Token;
+use forage_core::recipe::Recipe;
 use forage_core::trajectory::Draw;
 use tokio::sync::{mpsc, oneshot};
 
@@ -84,6 +85,14 @@ pub struct Engine {
 }
 
 impl Engine {
+    pub fn for_recipe(recipe: &Recipe, decoder: Decoder, kv_cache_mb: usize) -> Result<Self> {
+        let kv_slots = decoder.config.kv_slots(kv_cache_mb, decoder.placement.kind);
+        Self::start(
+            decoder,
+            EngineSettings { kv_slots, batch_tokens: recipe.actor.batch_tokens, cores: recipe.model.threads },
+        )
+    }
+
     pub fn start(decoder: Decoder, settings: EngineSettings) -> Result<Self> {
         let mut batcher = Batcher::new(decoder, settings)?;
         let (requests, mut queue) = mpsc::channel::<Vec<(Request, Reply)>>(QUEUE);

@@ -4,7 +4,8 @@ use tonic::Status;
 
 use super::{Wire, same_fields};
 
-same_fields!(Example: id, question, answers, rewrite, gold_passages, narrative; nested history, profile, rubric);
+same_fields!(Example: id, question, answers, rewrite, gold_passages, narrative, domain, rewrite_model;
+    nested history, profile, rubric);
 same_fields!(Utterance: text; nested role);
 same_fields!(Passage: id, text);
 same_fields!(Aspect: aspect, reason, evidence);

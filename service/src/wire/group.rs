@@ -4,9 +4,13 @@ use tonic::Status;
 
 use super::{Wire, same_fields};
 
-same_fields!(Group: example_id, policy_version, history_cut; nested trajectories, non_personalized);
+same_fields!(Group: example_id, domain, aspects, policy_version, history_cut; nested trajectories, non_personalized);
 same_fields!(NonPersonalized: answer, reward);
 same_fields!(Score: reward, parts, verdicts);
+
+pub fn rankings(retrieved: Vec<Vec<String>>) -> Vec<v1::Ranking> {
+    retrieved.into_iter().map(|passage_ids| v1::Ranking { passage_ids }).collect()
+}
 
 impl Wire for Draw {
     type Message = v1::Draw;
@@ -27,8 +31,18 @@ impl Wire for Trajectory {
     type Message = v1::Trajectory;
 
     fn to_wire(self) -> v1::Trajectory {
-        let Self { transcript, queries, answer, well_formed, score } = self;
-        let mut message = v1::Trajectory { queries, answer, well_formed, score: score.to_wire(), ..Default::default() };
+        let Self { transcript, queries, retrieved, answer, well_formed, score, metrics, texts } = self;
+        let retrieved = rankings(retrieved);
+        let mut message = v1::Trajectory {
+            queries,
+            retrieved,
+            answer,
+            well_formed,
+            metrics,
+            texts,
+            score: score.to_wire(),
+            ..Default::default()
+        };
         let mut draws = transcript.draws().map(|(_, draw)| draw.clone().to_wire());
         for (author, tokens) in transcript.spans() {
             match (author, message.spans.last_mut()) {
@@ -47,7 +61,7 @@ impl Wire for Trajectory {
     }
 
     fn from_wire(message: v1::Trajectory) -> Result<Self, Status> {
-        let v1::Trajectory { prompt, spans, queries, answer, well_formed, score } = message;
+        let v1::Trajectory { prompt, spans, queries, retrieved, answer, well_formed, score, metrics, texts } = message;
         if prompt.is_empty() || score.as_ref().is_some_and(|score| !score.reward.is_finite()) {
             return Err(Status::invalid_argument("a trajectory needs a prompt, and its reward must be finite"));
         }
@@ -56,6 +70,7 @@ impl Wire for Trajectory {
             Vec::from_wire(span.policy)?.into_iter().for_each(|draw| transcript.push_policy(draw));
             transcript.push_environment(&span.environment);
         }
-        Ok(Self { transcript, queries, answer, well_formed, score: Wire::from_wire(score)? })
+        let retrieved = retrieved.into_iter().map(|ranking| ranking.passage_ids).collect();
+        Ok(Self { transcript, queries, retrieved, answer, well_formed, metrics, texts, score: Wire::from_wire(score)? })
     }
 }

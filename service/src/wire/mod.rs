@@ -6,6 +6,8 @@ mod task;
 
 use tonic::Status;
 
+pub use self::group::rankings;
+
 pub trait Wire: Sized {
     type Message;
 

@@ -1,0 +1,76 @@
+//! `forage bench`: speed and memory on generated input.
+
+mod reader;
+mod search;
+mod words;
+
+use std::time::Instant;
+
+use clap::ValueEnum;
+use forage_retriever_svc::graph::Precision;
+use serde_json::{Value, json};
+
+use crate::failure::Failure;
+use crate::output::{print, table};
+use crate::progress::Progress;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[arg(long)]
+    workload: Workload,
+    /// Megabytes for reader, passages for bm25, vectors for dense [default: 1000, 1000000, 200000]
+    #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
+    size: Option<u32>,
+    /// How dense stores its vectors: f32, f16 or i8
+    #[arg(long, default_value = "f16")]
+    precision: Precision,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Workload {
+    /// Load one LaMP-QA array, as training does
+    Reader,
+    /// Build a BM25 index, and search it over gRPC
+    Bm25,
+    /// Build a vector index, and compare it with exact search
+    Dense,
+}
+
+pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
+    let (scratch, at_start) = (tempfile::tempdir().map_err(Failure::run)?, peak_memory_mb());
+    let size = |default: u32| arguments.size.unwrap_or(default) as usize;
+    progress.status("measuring");
+    let mut figures = match arguments.workload {
+        Workload::Reader => reader::measure(scratch.path(), size(1000))?,
+        Workload::Bm25 => search::bm25(scratch.path(), size(1_000_000)).await?,
+        Workload::Dense => search::dense(scratch.path(), size(200_000), arguments.precision)?,
+    };
+    (figures["start_memory_mb"], figures["peak_memory_mb"]) = (json!(at_start), json!(peak_memory_mb()));
+    progress.finish();
+    let row = |(name, value): (&String, &Value)| match value.as_f64().filter(|_| value.is_f64()) {
+        Some(number) => vec![name.clone(), format!("{number:.3}")],
+        None => vec![name.clone(), value.to_string()],
+    };
+    let rows = figures.as_object().into_iter().flatten().map(row);
+    print(if arguments.json { figures.to_string() } else { table(&["FIGURE", "VALUE"], rows) });
+    Ok(())
+}
+
+fn peak_memory_mb() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kibibytes: u64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+    Some(kibibytes * 1024 / 1_000_000)
+}
+
+fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {
+    let started = Instant::now();
+    (work(), started.elapsed().as_secs_f64())
+}
+
+fn percentile(values: &mut [f64], share: f64) -> f64 {
+    values.sort_by(f64::total_cmp);
+    values[((values.len() - 1) as f64 * share).ceil() as usize]
+}

@@ -1,0 +1,122 @@
+//! `forage data rewrite`: has a model make each question stand without its conversation.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use forage_core::codec::{Codec, Token};
+use forage_core::example::Example;
+use forage_core::prompts::Prompts;
+use forage_core::recipe::Recipe;
+use forage_data::{Shelf, for_each_example};
+use forage_model::decoder::Decoder;
+use forage_model::engine::{Engine, Policy, Request, Sampling};
+use forage_model::hub::ModelFolder;
+use forage_model::placement::Placement;
+use forage_model::text::ChatTokenizer;
+use futures::{StreamExt, TryStreamExt, stream};
+
+use crate::failure::Failure;
+use crate::output::Printer;
+use crate::progress::Progress;
+use crate::settings::{self, Settings, locate};
+
+const LONGEST_REWRITE: usize = 96;
+/// Stands in the place of a model's name where there was no conversation to resolve.
+const COPIED: &str = "(the question itself)";
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    file: PathBuf,
+    /// The model that writes them: a hub id or a folder [default: the recipe's model.name]
+    #[arg(long)]
+    model: Option<String>,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub async fn run(arguments: Arguments, progress: &Progress, out: &mut Printer) -> Result<(), Failure> {
+    let recipe = arguments.settings.load(&[("model.name", arguments.model.as_deref())])?;
+    if recipe.model.name.is_empty() {
+        return Err(Failure::input("choose the model that writes the rewrites with --model"));
+    }
+    // Read whole first, so that a bad row is found before the slow work.
+    let mut shelf = Shelf::new().map_err(Failure::run)?;
+    for_each_example(&locate(&arguments.file).await?, |example| {
+        shelf.push(&example).map_err(|cause| cause.to_string())
+    })?;
+    let writer = Writer::load(recipe).await?;
+
+    let complete = async |index| writer.complete(shelf.get(index).map_err(Failure::run)?).await;
+    let mut examples = stream::iter(0..shelf.len()).map(complete).buffered(writer.recipe.actor.concurrent_tasks);
+    let (mut filled, mut left) = (0, 0);
+    progress.count("rewriting", shelf.len() as u64);
+    while let Some((example, is_new)) = examples.try_next().await? {
+        (filled, left) = (filled + usize::from(is_new), left + usize::from(example.rewrite.is_none()));
+        out.push(&example).map_err(Failure::run)?;
+        progress.advance();
+    }
+    progress.say(&format!("Filled in {filled} rewrites in {} rows. {left} rows still have none.", shelf.len()));
+    Ok(())
+}
+
+struct Writer {
+    recipe: Recipe,
+    prompts: Prompts,
+    codec: Arc<ChatTokenizer>,
+    engine: Engine,
+}
+
+impl Writer {
+    async fn load(recipe: Recipe) -> Result<Self, Failure> {
+        let (prompts, placement) = (settings::prompts(&recipe)?, Placement::of(&recipe.model)?);
+        let folder = ModelFolder::find(&recipe.model.name, &recipe.model.revision).await?;
+        let codec = Arc::new(ChatTokenizer::load(&folder)?);
+        let engine = Engine::for_recipe(&recipe, Decoder::open(folder, placement).await?, recipe.actor.kv_cache_mb)?;
+        Ok(Self { recipe, prompts, codec, engine })
+    }
+
+    /// Also says whether the rewrite is new.
+    async fn complete(&self, example: Example) -> Result<(Example, bool), Failure> {
+        let (rewrite, author) = match &example {
+            Example { rewrite: Some(_), .. } => (None, ""),
+            Example { history, question, .. } if history.is_empty() => (Some(question.clone()), COPIED),
+            _ => (self.rewrite(&example).await?, self.recipe.model.name.as_str()),
+        };
+        Ok(match rewrite {
+            Some(_) => (Example { rewrite, rewrite_model: Some(author.to_owned()), ..example }, true),
+            None => (example, false),
+        })
+    }
+
+    /// `None` if the question is too long, or the model wrote nothing.
+    async fn rewrite(&self, example: &Example) -> Result<Option<String>, Failure> {
+        let Some(tokens) = self.prompt(example)? else { return Ok(None) };
+        let codec = self.codec.clone();
+        let ends = move |written: &[Token]| {
+            written.last().is_some_and(|&last| codec.is_end(last))
+                || codec.decode(written).is_ok_and(|text| text.trim_start().contains('\n'))
+        };
+        let request = Request {
+            tokens,
+            policy: Policy::PRETRAINED,
+            sampling: Sampling::greedy(),
+            max_tokens: LONGEST_REWRITE,
+            stop: Box::new(ends),
+        };
+        let written = self.engine.generate(request).await?.draws.into_iter().map(|draw| draw.token);
+        let text = self.codec.decode(&written.filter(|&token| !self.codec.is_end(token)).collect::<Vec<_>>())?;
+        Ok(text.trim().lines().next().map(|line| line.trim().to_owned()))
+    }
+
+    /// With as much of the latest history as fits.
+    fn prompt(&self, Example { question, history, .. }: &Example) -> Result<Option<Vec<Token>>, Failure> {
+        for cut in 0..history.len() {
+            let tokens =
+                self.codec.encode_prompt(&self.prompts.rewrite(question, &history[cut..]).map_err(Failure::input)?)?;
+            if tokens.len() <= self.recipe.rollout.prompt_tokens {
+                return Ok(Some(tokens));
+            }
+        }
+        Ok(None)
+    }
+}

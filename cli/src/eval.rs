@@ -1,0 +1,61 @@
+//! `forage eval`: a job that makes no update.
+
+use std::path::{Path, PathBuf};
+
+use forage_core::recipe::{Recipe, Use};
+use forage_data::RecipeSource;
+use serde_json::json;
+
+use crate::failure::Failure;
+use crate::output::{metrics_table, print};
+use crate::progress::Progress;
+use crate::settings::with_flags;
+use crate::train::{self, Inputs};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A finished run's folder, to evaluate what it trained, or a TOML recipe, to evaluate its model as it is
+    #[arg(value_name = "RUN|RECIPE")]
+    source: PathBuf,
+    /// Short for --set data.eval=FILE
+    #[arg(long, value_name = "FILE")]
+    data: Option<String>,
+    /// Override a recipe key, such as eval.judge.model=NAME
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// Keep the answers and scores in this folder. Given again, the evaluation resumes
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
+    let recipe = load(&arguments.source, with_flags(&arguments.set, &[("data.eval", arguments.data.as_deref())]))?;
+    let scratch = tempfile::tempdir().map_err(Failure::run)?;
+    let out = arguments.out.as_deref().unwrap_or(scratch.path());
+    let history = train::embedded(Inputs::check(recipe, progress).await?, out, progress).await?;
+    let line = history.evals.last().ok_or_else(|| Failure::run("nothing was evaluated"))?;
+    print(if arguments.json { json!(line).to_string() } else { metrics_table(&line.summary) });
+    Ok(())
+}
+
+/// Every row is evaluated unless the overrides say otherwise: a recipe's limit is there to keep training quick.
+pub fn load(source: &Path, overrides: Vec<String>) -> Result<Recipe, Failure> {
+    let (manifest, export) = (source.join("manifest.json"), source.join("export"));
+    let (source, adapter) = match source.is_dir() {
+        true if !export.is_dir() => {
+            return Err(Failure::input(format!("{}: it holds no finished run", source.display())));
+        }
+        true => (RecipeSource::Manifest(&manifest), export.to_str()),
+        false => (RecipeSource::Toml(source), None),
+    };
+    let defaults = with_flags(&[], &[("eval.limit", Some("")), ("model.adapter", adapter)]);
+    let recipe = source.load(&[defaults, overrides].concat(), Use::Evaluation)?.without_training();
+    if recipe.evaluates() {
+        Ok(recipe)
+    } else {
+        Err(Failure::input("eval.limit is 0, which leaves nothing to evaluate"))
+    }
+}

@@ -1,0 +1,50 @@
+//! Grading saved answers.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use forage_core::evaluation::{QuestionScore, Response};
+use forage_core::recipe::{JudgeBackend, Recipe};
+use forage_judge_svc::Judge;
+use forage_service::server::Server;
+use forage_service::{client, grading};
+use futures::{StreamExt, TryStreamExt, stream};
+
+use super::Question;
+use crate::failure::Failure;
+use crate::progress::Progress;
+use crate::settings;
+
+/// Has the evaluation's judge grade the questions that have a rubric. An empty answer gets 0 unjudged, as in training.
+pub async fn grade(
+    recipe: &Recipe,
+    questions: &mut [Question],
+    progress: &Progress,
+) -> Result<Vec<QuestionScore>, Failure> {
+    let questions: Vec<&mut Question> = questions.iter_mut().filter(|each| !each.example.rubric.is_empty()).collect();
+    if questions.is_empty() {
+        return Ok(Vec::new());
+    }
+    if recipe.eval_judge().backend == JudgeBackend::Similarity {
+        progress.say("Grading by similarity, a stand-in. For the paper's metric, set judge.backend and judge.model");
+    }
+    let judge = Judge::load(recipe, recipe.eval_judge(), Arc::new(settings::prompts(recipe)?)).await?;
+    let server = Server::on_loopback(judge.into_server()).await.map_err(Failure::run)?;
+    let (judge, limit) = (client::judge(server.channel()), Duration::from_secs(recipe.actor.call_seconds));
+    progress.count("grading", questions.len() as u64);
+    let grade = async |Question { example, response, measured }: &mut Question| {
+        let verdicts = match response.as_ref().filter(|response| !response.output.is_empty()) {
+            Some(Response { output, .. }) => {
+                grading::grade(&judge, example, std::slice::from_ref(output), limit).await.remove(0)
+            }
+            None => Ok(Vec::new()),
+        };
+        let verdicts =
+            verdicts.map_err(|cause| Failure::run(format!("the judge failed on {:?}: {cause}", example.id)))?;
+        let score = QuestionScore::new(&example.id, example.rubric.iter().map(|each| each.aspect.clone()), &verdicts);
+        measured.set("rubric", score.score);
+        progress.advance();
+        Ok(score)
+    };
+    stream::iter(questions).map(grade).buffered(recipe.actor.concurrent_tasks).try_collect().await
+}

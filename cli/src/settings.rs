@@ -1,0 +1,42 @@
+//! How commands find their recipe and the files that it names.
+
+use std::path::{Path, PathBuf};
+
+use forage_core::prompts::Prompts;
+use forage_core::recipe::{Recipe, Use};
+use forage_data::{DataError, RecipeSource, read_text};
+
+use crate::failure::Failure;
+
+/// For commands that read only a few of a recipe's keys.
+#[derive(clap::Args)]
+pub struct Settings {
+    /// Take the settings from a TOML recipe
+    #[arg(long, value_name = "FILE")]
+    recipe: Option<PathBuf>,
+    /// Override a recipe key
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+}
+
+impl Settings {
+    /// `flags` are a command's own shorthands for recipe keys.
+    pub fn load(&self, flags: &[(&str, Option<&str>)]) -> Result<Recipe, Failure> {
+        let source = self.recipe.as_deref().map_or(RecipeSource::Defaults, RecipeSource::Toml);
+        Ok(source.load(&with_flags(&self.set, flags), Use::Settings)?)
+    }
+}
+
+pub fn with_flags(overrides: &[String], flags: &[(&str, Option<&str>)]) -> Vec<String> {
+    let given = flags.iter().filter_map(|(key, value)| Some(format!("{key}={}", (*value)?)));
+    overrides.iter().cloned().chain(given).collect()
+}
+
+/// A local path, or the local copy of a file on the hub.
+pub async fn locate(path: &Path) -> Result<PathBuf, DataError> {
+    forage_hub::locate(path).await.map_err(|cause| DataError::in_file(path, cause))
+}
+
+pub fn prompts(recipe: &Recipe) -> Result<Prompts, Failure> {
+    Prompts::new(recipe, |path| read_text(path).map_err(|error| error.to_string())).map_err(Failure::input)
+}

@@ -1,0 +1,95 @@
+//! Asks another service about several answers at once, and asks again for those that it fails on.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use forage_core::example::Example;
+use forage_core::reward::TOP_VERDICT;
+use forage_proto::v1::{Attempt, ComputeRewardsRequest, Grade, GradeRequest, RewardValue};
+use tonic::Status;
+
+use crate::client::{JudgeClient, RewardClient, retry};
+use crate::wire::Wire;
+
+/// Keeps weighted sums and their squares finite in f32.
+const LARGEST_REWARD: f64 = 1e6;
+
+/// Each answer's result, or why it has none.
+pub type Results<T> = Vec<Result<T, String>>;
+
+/// The judge's verdicts on each response. Equal responses are graded once.
+pub async fn grade(judge: &JudgeClient, example: &Example, responses: &[String], limit: Duration) -> Results<Vec<f64>> {
+    let read = |Grade { verdicts, failure }| match failure {
+        Some(failure) => Err(failure),
+        None if verdicts.len() == example.rubric.len()
+            && verdicts.iter().all(|each| (0.0..=TOP_VERDICT).contains(each)) =>
+        {
+            Ok(verdicts)
+        }
+        None => Err("the verdicts do not fit the rubric".into()),
+    };
+    let call = |responses| async move {
+        let (question, narrative) = (example.question.clone(), example.narrative.clone());
+        let request = GradeRequest { question, narrative, rubric: example.rubric.clone().to_wire(), responses };
+        Ok(judge.clone().grade(request).await?.into_inner().grades.into_iter().map(read).collect())
+    };
+    ask(responses, limit, call).await
+}
+
+pub async fn remote_rewards(
+    client: &RewardClient,
+    name: &str,
+    example: &Example,
+    attempts: &[Attempt],
+    limit: Duration,
+) -> Results<f64> {
+    let read = |RewardValue { value, failure }| match failure {
+        Some(failure) => Err(failure),
+        None if value.abs() <= LARGEST_REWARD => Ok(value),
+        None => Err(format!("{value} is not within ±{LARGEST_REWARD}")),
+    };
+    let call = |attempts| async move {
+        let request =
+            ComputeRewardsRequest { name: name.to_owned(), example: Some(example.clone().to_wire()), attempts };
+        Ok(client.clone().compute_rewards(request).await?.into_inner().rewards.into_iter().map(read).collect())
+    };
+    ask(attempts, limit, call).await
+}
+
+async fn ask<Item: Clone + PartialEq, T: Clone, Call>(
+    items: &[Item],
+    limit: Duration,
+    call: impl Fn(Vec<Item>) -> Call,
+) -> Results<T>
+where
+    Call: Future<Output = Result<Results<T>, Status>>,
+{
+    let first_equal: Vec<usize> =
+        items.iter().map(|item| items.iter().take_while(|other| *other != item).count()).collect();
+    let known = Mutex::new(vec![None; items.len()]);
+    let known = || known.lock().unwrap_or_else(PoisonError::into_inner);
+    let ask_the_rest = || async {
+        let open: Vec<usize> =
+            (0..items.len()).filter(|&index| first_equal[index] == index && known()[index].is_none()).collect();
+        if open.is_empty() {
+            return Ok(());
+        }
+        let replies = call(open.iter().map(|&index| items[index].clone()).collect()).await?;
+        if replies.len() != open.len() {
+            return Err(Status::internal(format!("{} results came back for {} answers", replies.len(), open.len())));
+        }
+        let mut outcome = Ok(());
+        for (index, reply) in open.into_iter().zip(replies) {
+            match reply {
+                Ok(value) => known()[index] = Some(value),
+                Err(failure) => outcome = Err(Status::internal(failure)),
+            }
+        }
+        outcome
+    };
+    let failure = retry(limit, ask_the_rest).await.err().map(|status| match status.message() {
+        "" => status.code().description().to_owned(),
+        message => message.to_owned(),
+    });
+    first_equal.iter().map(|&index| known()[index].clone().ok_or_else(|| failure.clone().unwrap_or_default())).collect()
+}
