@@ -1,20 +1,39 @@
 PYTHON ?= python3
 LINTERS := target/linters
 
-.PHONY: build demo test lint setup
+TOOLS := $(PYTHON) scripts/fetch_tools.py
+
+.PHONY: build client demo test interop faults lint setup
 
 build: setup
 	cargo build --release --locked
+
+# Only the commands that talk to a cluster. It needs no libtorch.
+client:
+	cargo build --release --locked --package forage --no-default-features --target-dir target/client
 
 demo: build
 	target/release/forage train recipes/demo.toml --out runs/demo
 
 test: setup
+	@$(TOOLS) redis-server
 	cargo test --release --locked
+
+interop: setup
+	@$(TOOLS) redis-server weed grpcurl
+	cargo test --release --locked cluster::interop -- --ignored
+
+faults: setup
+	@$(TOOLS) redis-server
+	cargo test --release --locked a_hundred_kills -- --ignored --nocapture
 
 lint: setup $(LINTERS)/installed
 	cargo fmt --check
 	cargo clippy --release --locked --all-targets -- -D warnings
+	cargo clippy --release --locked --package forage --no-default-features -- -D warnings
+	! cargo tree --locked --package forage --no-default-features --edges normal | grep torch
+	@$(TOOLS) buf
+	PATH="target/tools/bin:$$PATH" buf lint proto
 	PYTHONPATH=$(LINTERS) $(PYTHON) -m mypy
 	$(LINTERS)/bin/ruff check .
 	$(LINTERS)/bin/ruff format --check .

@@ -1,5 +1,7 @@
-fn main() -> Result<(), std::env::VarError> {
+fn main() {
     println!("cargo:rerun-if-changed=build.rs");
-    println!("cargo:rustc-link-arg=-Wl,-rpath,{}", std::env::var("DEP_FORAGE_SHIM_RPATH")?);
-    Ok(())
+    // Absent when only the client is built.
+    if let Ok(libtorch) = std::env::var("DEP_FORAGE_SHIM_RPATH") {
+        println!("cargo:rustc-link-arg=-Wl,-rpath,{libtorch}");
+    }
 }

@@ -1,9 +1,11 @@
 //! Every test that needs libtorch, in one binary. Real models come from the hub on first use.
 #![cfg(test)]
 
+mod cluster;
 mod commands;
 mod http;
 mod learner;
 mod model;
+mod project;
 mod services;
 mod support;

@@ -1,11 +1,13 @@
 //! Models, fixtures and comparisons that the tests share.
 
 use std::path::{Path, PathBuf};
+use std::process::{Child, Command};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use forage_core::codec::Token;
 use forage_core::episode::Protocol;
 use forage_core::example::Passage;
+use forage_core::job::JobSpec;
 use forage_core::prompts::Prompts;
 use forage_core::recipe::{Lora, Recipe, SearchMethod};
 use forage_core::seed::Seed;
@@ -49,6 +51,10 @@ pub fn copy_folder(from: &Path, to: &Path) {
     }
 }
 
+pub fn signal(process: &Child, name: &str) {
+    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", process.id())]).status().unwrap().success());
+}
+
 /// Usable from both plain and async tests.
 pub fn from_hub(name: &'static str) -> ModelFolder {
     static ONE_DOWNLOAD: Mutex<()> = Mutex::new(());
@@ -81,10 +87,10 @@ pub fn tiny_contriever() -> String {
     in_project("tests/fixtures/tiny-contriever").to_str().unwrap().to_owned()
 }
 
-pub fn dense_recipe(encoder: &str) -> Recipe {
+pub fn dense_spec(encoder: &str) -> JobSpec {
     let mut recipe = Recipe::default();
     (recipe.retrieval.method, recipe.retrieval.encoder) = (SearchMethod::Dense, encoder.into());
-    recipe
+    JobSpec::of_recipe(recipe)
 }
 
 pub fn engine(decoder: Decoder) -> Engine {

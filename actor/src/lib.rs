@@ -18,18 +18,16 @@ use forage_model::engine::Engine;
 use forage_service::client::{JudgeClient, RetrieverClient, RewardClient};
 use tonic::Status;
 
-pub use self::policies::Policies;
-pub use self::worker::run;
+pub use self::worker::{Peers, run};
 
+/// An actor's part in one job.
 pub struct Actor {
+    pub job_id: String,
     pub recipe: Arc<Recipe>,
     pub protocol: Arc<Protocol>,
     pub engine: Engine,
     pub retriever: RetrieverClient,
-    /// Needed for the rubric reward only.
-    pub judge: Option<JudgeClient>,
-    /// Takes the judge's place in evaluation.
-    pub eval_judge: Option<JudgeClient>,
+    pub judge: JudgeClient,
     /// By metric name.
     pub remote_rewards: BTreeMap<String, RewardClient>,
     pub bertscore: Option<BertScorer>,
@@ -49,10 +47,24 @@ pub enum ActorError {
     Episode(#[from] forage_core::episode::EpisodeError),
     #[error("the retriever: {}", .0.message())]
     Retriever(Status),
-    #[error("no answer could be scored: {0}")]
-    Unscored(String),
+    #[error("no answer could be scored: {}", .0.message())]
+    Unscored(Status),
+    #[error("{0}")]
+    RemoteReward(String),
     #[error("the coordinator: {}", .0.message())]
     Coordinator(Status),
     #[error("a task crashed: {0}")]
     Crashed(#[from] tokio::task::JoinError),
+}
+
+impl ActorError {
+    /// Whether it is no fault of the example, so that any other would fail too.
+    fn dooms_job(&self) -> bool {
+        match self {
+            Self::Retriever(status) | Self::Unscored(status) => forage_service::retry::dooms_job(status),
+            Self::Model(error) => matches!(error, forage_model::ModelError::Failed(_)),
+            Self::Episode(_) => false,
+            Self::RemoteReward(_) | Self::Coordinator(_) | Self::Crashed(_) => true,
+        }
+    }
 }

@@ -6,15 +6,16 @@ use forage_core::reward::{self, Opinions, Reward, RewardKind};
 use forage_core::task::{Purpose, Task};
 use forage_core::trajectory::Trajectory;
 use forage_proto::v1::Attempt;
-use forage_service::grading::{self, Results};
+use forage_service::grading::{self, Grader, Results};
 use forage_service::wire::rankings;
 use futures::future::join_all;
+use tonic::Status;
 
 use crate::{Actor, ActorError};
 
 impl Actor {
     /// A trajectory that a service fails on, try after try, stays unscored, and the cause is returned. It never gets 0.
-    pub(crate) async fn score(&self, task: &Task, trajectories: &mut [Trajectory]) -> Option<String> {
+    pub(crate) async fn score(&self, task: &Task, trajectories: &mut [Trajectory]) -> Option<Status> {
         let answered: Vec<&Trajectory> = trajectories.iter().filter(|each| each.answer.is_some()).collect();
         let mut opinions = self.gather_opinions(task, &answered).await.into_iter();
         let mut failure = None;
@@ -44,13 +45,14 @@ impl Actor {
         let terms: Vec<&Reward> = self.recipe.rewards.iter().filter(|term| term.kind == RewardKind::Remote).collect();
         let remote = join_all(terms.iter().map(|term| self.ask_remote(term, &task.example, answered)));
         let (verdicts, remote) = tokio::join!(self.ask_judge(task, answered), remote);
-        let combine = |(index, verdicts): (usize, Result<Vec<f64>, String>)| {
+        let combine = |(index, verdicts): (usize, Result<Vec<f64>, Status>)| {
             let values = terms.iter().zip(&remote).map(|(term, values)| match &values[index] {
                 Ok(value) => Ok((term.metric(), *value)),
-                Err(cause) => Err(format!("{}: {cause}", term.metric())),
+                Err(cause) => Err(Status::internal(format!("{}: {}", term.metric(), cause.message()))),
             });
             Ok(Opinions {
-                verdicts: verdicts.map_err(|cause| format!("the judge: {cause}"))?,
+                verdicts: verdicts
+                    .map_err(|cause| Status::new(cause.code(), format!("the judge: {}", cause.message())))?,
                 remote: values.collect::<Result<_, _>>()?,
             })
         };
@@ -59,16 +61,16 @@ impl Actor {
 
     async fn ask_judge(&self, task: &Task, answered: &[&Trajectory]) -> Results<Vec<f64>> {
         let answers: Vec<String> = answered.iter().filter_map(|each| each.answer.clone()).collect();
-        match self.eval_judge.as_ref().filter(|_| task.purpose == Purpose::Evaluate).or(self.judge.as_ref()) {
-            _ if !self.recipe.uses(RewardKind::Rubric) => vec![Ok(Vec::new()); answers.len()],
-            Some(judge) => grading::grade(judge, &task.example, &answers, self.call_limit()).await,
-            None => vec![Err("there is none".into()); answers.len()],
+        if !self.recipe.uses(RewardKind::Rubric) {
+            return vec![Ok(Vec::new()); answers.len()];
         }
+        let grader = Grader { judge: self.judge.clone(), job_id: self.job_id.clone(), limit: self.call_limit() };
+        grader.grade(&task.example, &answers, task.purpose == Purpose::Evaluate).await
     }
 
     async fn ask_remote(&self, term: &Reward, example: &Example, answered: &[&Trajectory]) -> Results<f64> {
         let Some(client) = self.remote_rewards.get(&term.metric()) else {
-            return vec![Err("it is not connected".into()); answered.len()];
+            return vec![Err(Status::internal("it is not connected")); answered.len()];
         };
         let attempts: Vec<Attempt> = answered.iter().copied().map(attempt).collect();
         let name = term.name.as_deref().unwrap_or_default();

@@ -3,10 +3,11 @@
 use forage_core::example::{Example, Passage};
 use forage_proto::v1::search_request::Scope;
 use forage_proto::v1::{Corpus, PutProfileRequest, SearchRequest};
-use forage_service::client::retry;
+use forage_service::pool::{Affinity, hash};
+use forage_service::retry::retry;
 use forage_service::wire::{Wire, required};
 use tokio::sync::OnceCell;
-use tonic::{Code, Status};
+use tonic::{Code, Request, Status};
 
 use crate::{Actor, ActorError};
 
@@ -14,12 +15,16 @@ pub(crate) struct Searcher<'a> {
     actor: &'a Actor,
     profile: &'a [Passage],
     scope: OnceCell<Scope>,
+    /// Each profile is one replica's to index.
+    affinity: Option<Affinity>,
 }
 
 impl<'a> Searcher<'a> {
     pub fn new(actor: &'a Actor, example: &'a Example) -> Self {
         let corpus = (!actor.recipe.retrieval.is_personal()).then_some(Scope::Corpus(Corpus {}));
-        Self { actor, profile: &example.profile, scope: OnceCell::new_with(corpus) }
+        let affinity =
+            corpus.is_none().then(|| Affinity(hash(Vec::from_iter(example.profile.iter().map(|entry| &entry.text)))));
+        Self { actor, affinity, profile: &example.profile, scope: OnceCell::new_with(corpus) }
     }
 
     pub async fn search(&self, query: &str) -> Result<Vec<Passage>, ActorError> {
@@ -29,13 +34,21 @@ impl<'a> Searcher<'a> {
     async fn try_search(&self, query: &str) -> Result<Vec<Passage>, Status> {
         let scope = self.scope.get_or_try_init(|| self.put_profile()).await?;
         let top_k = self.actor.recipe.retrieval.top_k as u32;
-        let request = SearchRequest { query: query.to_owned(), top_k, scope: Some(scope.clone()) };
+        let request = SearchRequest {
+            query: query.to_owned(),
+            top_k,
+            scope: Some(scope.clone()),
+            job_id: self.actor.job_id.clone(),
+        };
         let mut retriever = self.actor.retriever.clone();
-        let found = match retriever.search(request.clone()).await {
-            // The retriever has evicted the profile, or has restarted.
+        let found = match retriever.search(self.request(request.clone())).await {
+            // The retriever has evicted the profile, has restarted, or is another replica.
             Err(status) if status.code() == Code::NotFound => {
                 self.put_profile().await?;
-                retriever.search(request).await?
+                let moved = |status: Status| {
+                    if status.code() == Code::NotFound { Status::unavailable(status.message()) } else { status }
+                };
+                retriever.search(self.request(request)).await.map_err(moved)?
             }
             found => found?,
         };
@@ -43,7 +56,16 @@ impl<'a> Searcher<'a> {
     }
 
     async fn put_profile(&self) -> Result<Scope, Status> {
-        let request = PutProfileRequest { passages: self.profile.to_vec().to_wire() };
+        let request = self.request(PutProfileRequest {
+            passages: self.profile.to_vec().to_wire(),
+            job_id: self.actor.job_id.clone(),
+        });
         Ok(Scope::ProfileKey(self.actor.retriever.clone().put_profile(request).await?.into_inner().profile_key))
+    }
+
+    fn request<T>(&self, message: T) -> Request<T> {
+        let mut request = Request::new(message);
+        self.affinity.into_iter().for_each(|affinity| _ = request.extensions_mut().insert(affinity));
+        request
     }
 }

@@ -69,7 +69,8 @@ impl Actor {
                 Err(ActorError::Unscored(cause))
             }
             Some(cause) => {
-                tracing::warn!("example {} has unscored answers: {cause}", example.id);
+                // The cause may quote the answer, so only its kind is logged.
+                tracing::warn!("a group of job {} has unscored answers: {}", self.job_id, cause.code());
                 Ok(group)
             }
             None => Ok(group),

@@ -1,56 +1,121 @@
-//! The actor's life: lease tasks while there is room, and report each one's outcome.
+//! The actor's life: take on a job, lease its tasks while there is room, and report each one's outcome.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use forage_core::episode::{EpisodeError, Protocol};
 use forage_core::task::Task;
-use forage_model::ModelError;
-use forage_model::engine::Policy;
+use forage_core::trajectory::Group;
+use forage_model::decoder::SharedDecoder;
+use forage_model::encoder::BertScorer;
+use forage_model::engine::Engine;
+use forage_model::text::ChatTokenizer;
 use forage_proto::v1::finish_task_request::Outcome;
 use forage_proto::v1::{FinishTaskRequest, LeaseTaskRequest};
-use forage_service::client::CoordinatorClient;
-use forage_service::wire::Wire;
+use forage_service::client::{self, JudgeClient, RetrieverClient};
+use forage_service::member::{Duty, Held, Member};
+use forage_service::retry::persist;
+use forage_service::wire::{Wire, required};
 use futures::{TryStreamExt, stream};
+use tokio::sync::{Mutex, Semaphore};
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::{Actor, ActorError, Policies};
+use crate::policies::Policies;
+use crate::{Actor, ActorError};
 
-/// A task with the weights that it names.
-struct Lease {
-    id: String,
-    task: Task,
-    policy: Policy,
-    reference: Policy,
+pub struct Peers {
+    pub retriever: RetrieverClient,
+    pub judge: JudgeClient,
 }
 
-/// Works until the job is over.
-pub async fn run(actor: Actor, policies: Policies, coordinator: CoordinatorClient) -> Result<(), ActorError> {
-    let at_once = if actor.recipe.deterministic { 1 } else { actor.recipe.actor.concurrent_tasks };
-    let actor = Arc::new(actor);
-    let leases = stream::try_unfold(policies, |mut policies| async {
-        Ok(next_lease(&mut policies, &coordinator).await?.map(|lease| (lease, policies)))
-    });
-    let work = |lease| {
-        let task = tokio::spawn(fulfil(actor.clone(), lease, coordinator.clone()));
-        async { tokio_util::task::AbortOnDropHandle::new(task).await? }
+/// Works until the member drains.
+pub async fn run(member: &Member, peers: Peers, decoder: SharedDecoder) {
+    let serve = |duty: Duty| async {
+        let Some(shift) = duty.stop.clone().run_until_cancelled(Shift::start(member, &peers, &decoder, duty)).await
+        else {
+            return Ok(());
+        };
+        async { Arc::new(shift?).work().await }.await.map_err(|error| format!("the actor: {error}"))
     };
-    leases.try_for_each_concurrent(at_once, work).await
+    member.serve_jobs(serve).await;
 }
 
-async fn next_lease(policies: &mut Policies, coordinator: &CoordinatorClient) -> Result<Option<Lease>, ActorError> {
-    let leased =
-        coordinator.clone().lease_task(LeaseTaskRequest {}).await.map_err(ActorError::Coordinator)?.into_inner();
-    let Some(task) = Option::<Task>::from_wire(leased.task).map_err(ActorError::Coordinator)? else { return Ok(None) };
-    let reference = policies.get(task.reference.as_ref(), coordinator).await?;
-    let policy = policies.get(task.policy.as_ref(), coordinator).await?;
-    Ok(Some(Lease { id: leased.lease_id, task, policy, reference }))
+/// An actor's time on one job.
+struct Shift {
+    member: Member,
+    duty: Duty,
+    actor: Actor,
+    policies: Mutex<Policies>,
 }
 
-async fn fulfil(actor: Arc<Actor>, lease: Lease, mut coordinator: CoordinatorClient) -> Result<(), ActorError> {
-    let outcome = match actor.perform(&lease.task, lease.policy, lease.reference).await {
-        Ok(group) => Outcome::Group(group.to_wire()),
-        // A dead engine is not the example's fault.
-        Err(error @ ActorError::Model(ModelError::Failed(_))) => return Err(error),
-        Err(error) => Outcome::Failure(error.to_string()),
-    };
-    let request = FinishTaskRequest { lease_id: lease.id, outcome: Some(outcome) };
-    coordinator.finish_task(request).await.map(drop).map_err(ActorError::Coordinator)
+impl Shift {
+    async fn start(member: &Member, peers: &Peers, decoder: &SharedDecoder, duty: Duty) -> Result<Self, ActorError> {
+        let (recipe, mut remote_rewards) = (Arc::new(duty.spec.recipe.clone()), BTreeMap::new());
+        for term in &recipe.rewards {
+            if let Some(url) = &term.url {
+                remote_rewards.insert(term.metric(), client::reward(url).await.map_err(ActorError::RemoteReward)?);
+            }
+        }
+        let (bertscore, (folder, decoder)) = (BertScorer::load(&duty.spec).await?, decoder.get(&duty.spec).await?);
+        let prompts = Arc::new(duty.spec.prompts().map_err(EpisodeError::from)?);
+        let policies = Policies::new(&decoder, recipe.lora.clone(), duty.artifacts.clone()).into();
+        let actor = Actor {
+            job_id: duty.job_id.clone(),
+            protocol: Arc::new(Protocol::new(&recipe, prompts, Arc::new(ChatTokenizer::load(&folder)?))?),
+            engine: Engine::for_recipe(&recipe, decoder, recipe.actor.kv_cache_mb)?,
+            retriever: peers.retriever.clone(),
+            judge: peers.judge.clone(),
+            recipe,
+            remote_rewards,
+            bertscore,
+        };
+        Ok(Self { member: member.clone(), duty, actor, policies })
+    }
+
+    /// Told to stop, it finishes the tasks that it has.
+    async fn work(self: Arc<Self>) -> Result<(), ActorError> {
+        let recipe = &self.actor.recipe;
+        let room = Arc::new(Semaphore::new(if recipe.deterministic { 1 } else { recipe.actor.concurrent_tasks }));
+        let leases = stream::try_unfold((), |()| async {
+            let next = async { Ok::<_, ActorError>(((room.clone().acquire_owned().await, self.lease().await?), ())) };
+            self.duty.stop.run_until_cancelled(next).await.transpose()
+        });
+        let fulfil = |(place, (lease, task))| {
+            let shift = self.clone();
+            let running = AbortOnDropHandle::new(tokio::spawn(async move { shift.fulfil(lease, task).await }));
+            async move {
+                let _place = place;
+                running.await?
+            }
+        };
+        leases.try_for_each_concurrent(None, fulfil).await
+    }
+
+    async fn lease(&self) -> Result<(Held, Task), ActorError> {
+        let request = LeaseTaskRequest { job_id: self.duty.job_id.clone(), worker_id: self.member.id.clone() };
+        let leased = persist(|| async { self.member.coordinator.clone().lease_task(request.clone()).await }).await;
+        let leased = leased.map_err(ActorError::Coordinator)?.into_inner();
+        Ok((self.member.hold(leased.lease_id), required(leased.task, "task").map_err(ActorError::Coordinator)?))
+    }
+
+    async fn fulfil(&self, lease: Held, task: Task) -> Result<(), ActorError> {
+        let outcome = match lease.ended.run_until_cancelled(self.play(&task)).await {
+            None => return Ok(()),
+            Some(Ok(group)) => Outcome::Group(group.to_wire()),
+            // Through the lease, because a lease that has ended may name weights that are rightly gone.
+            Some(Err(error)) if error.dooms_job() => Outcome::JobFailure(format!("the actor: {error}")),
+            Some(Err(error)) => Outcome::Failure(error.to_string()),
+        };
+        let request = FinishTaskRequest { lease_id: lease.id.clone(), outcome: Some(outcome) };
+        let finish = || async { self.member.coordinator.clone().finish_task(request.clone()).await };
+        persist(finish).await.map(drop).map_err(ActorError::Coordinator)
+    }
+
+    async fn play(&self, task: &Task) -> Result<Group, ActorError> {
+        let mut policies = self.policies.lock().await;
+        let (reference, policy) =
+            (policies.get(task.reference.as_ref()).await?, policies.get(task.policy.as_ref()).await?);
+        drop(policies);
+        self.actor.perform(task, policy, reference).await
+    }
 }

@@ -10,7 +10,7 @@ use crate::failure::Failure;
 use crate::output::{metrics_table, print};
 use crate::progress::Progress;
 use crate::settings::with_flags;
-use crate::train::{self, Inputs};
+use crate::{intake, train};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -35,14 +35,14 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
     let recipe = load(&arguments.source, with_flags(&arguments.set, &[("data.eval", arguments.data.as_deref())]))?;
     let scratch = tempfile::tempdir().map_err(Failure::run)?;
     let out = arguments.out.as_deref().unwrap_or(scratch.path());
-    let history = train::embedded(Inputs::check(recipe, progress).await?, out, progress).await?;
+    let history = train::embedded(intake::for_this_machine(recipe, progress).await?, out, progress).await?;
     let line = history.evals.last().ok_or_else(|| Failure::run("nothing was evaluated"))?;
     print(if arguments.json { json!(line).to_string() } else { metrics_table(&line.summary) });
     Ok(())
 }
 
 /// Every row is evaluated unless the overrides say otherwise: a recipe's limit is there to keep training quick.
-pub fn load(source: &Path, overrides: Vec<String>) -> Result<Recipe, Failure> {
+fn load(source: &Path, overrides: Vec<String>) -> Result<Recipe, Failure> {
     let (manifest, export) = (source.join("manifest.json"), source.join("export"));
     let (source, adapter) = match source.is_dir() {
         true if !export.is_dir() => {

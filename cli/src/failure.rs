@@ -3,8 +3,14 @@
 use std::fmt::Display;
 use std::path::Path;
 
+#[cfg(feature = "engine")]
+use forage_coordinator::journal::{JournalError, Problem};
+#[cfg(feature = "engine")]
 use forage_judge_svc::JudgeError;
+#[cfg(feature = "engine")]
 use forage_retriever_svc::RetrieverError;
+use forage_service::retry::is_outage;
+use forage_service::server::ServerError;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Failure {
@@ -30,7 +36,14 @@ impl Failure {
         Self::run(format!("{}: {cause}", path.display()))
     }
 
-    pub fn status(&self) -> u8 {
+    pub fn into_cause(self) -> String {
+        match self {
+            Self::Run(cause) | Self::Input(cause) => cause,
+            Self::Interrupted(farewell) => farewell.to_owned(),
+        }
+    }
+
+    pub fn status(&self) -> i32 {
         match self {
             Self::Run(_) => 1,
             Self::Input(_) => 2,
@@ -45,6 +58,7 @@ impl From<forage_data::DataError> for Failure {
     }
 }
 
+#[cfg(feature = "engine")]
 impl From<forage_model::ModelError> for Failure {
     fn from(error: forage_model::ModelError) -> Self {
         match error {
@@ -54,6 +68,7 @@ impl From<forage_model::ModelError> for Failure {
     }
 }
 
+#[cfg(feature = "engine")]
 impl From<RetrieverError> for Failure {
     fn from(error: RetrieverError) -> Self {
         match error {
@@ -64,6 +79,7 @@ impl From<RetrieverError> for Failure {
     }
 }
 
+#[cfg(feature = "engine")]
 impl From<JudgeError> for Failure {
     fn from(error: JudgeError) -> Self {
         if let JudgeError::Model(error) = error { error.into() } else { Self::input(error) }
@@ -78,6 +94,32 @@ impl From<forage_core::codec::CodecError> for Failure {
 
 impl From<tonic::Status> for Failure {
     fn from(status: tonic::Status) -> Self {
-        Self::run(status.message())
+        use tonic::Code::{
+            AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, PermissionDenied, Unauthenticated,
+        };
+        match status.code() {
+            AlreadyExists | FailedPrecondition | InvalidArgument | NotFound | PermissionDenied | Unauthenticated => {
+                Self::input(status.message())
+            }
+            _ if is_outage(&status) => Self::run(format!("the coordinator is not available: {}", status.message())),
+            _ => Self::run(status.message()),
+        }
+    }
+}
+
+impl From<ServerError> for Failure {
+    fn from(error: ServerError) -> Self {
+        Self::run(error)
+    }
+}
+
+#[cfg(feature = "engine")]
+impl From<JournalError> for Failure {
+    fn from(error: JournalError) -> Self {
+        if matches!(error.problem, Problem::Locked | Problem::Damaged(_) | Problem::Newer(_)) {
+            Self::input(error)
+        } else {
+            Self::run(error)
+        }
     }
 }

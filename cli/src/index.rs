@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use forage_core::job::JobSpec;
 use forage_data::{file_sha256, for_each_passage};
 use forage_retriever_svc::Method;
 use forage_retriever_svc::disk::{BuildSettings, Builder, Shard};
@@ -54,7 +55,7 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
         Ok(())
     })?;
     progress.finish();
-    let method = Method::load(&recipe, recipe.model.threads).await?;
+    let method = Method::load(&JobSpec::of_recipe(recipe.clone()), recipe.model.threads).await?;
     let settings = BuildSettings { method, precision, part_passages: part_size, shard };
     let mut builder = Builder::open(&out, checksum, passages, settings)?;
 

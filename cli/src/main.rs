@@ -1,95 +1,74 @@
-//! The `forage` command.
+//! The `forage` command. Without the `engine` feature it is only a cluster's client, and needs no libtorch.
+#![cfg_attr(not(feature = "engine"), allow(dead_code))]
 
+#[cfg(feature = "engine")]
 mod bench;
+mod cluster;
+mod command;
+mod config;
 mod data;
+#[cfg(feature = "engine")]
 mod eval;
 mod failure;
+#[cfg(feature = "engine")]
 mod index;
+#[cfg(feature = "engine")]
+mod intake;
 mod output;
 mod progress;
+mod results;
+#[cfg(feature = "engine")]
 mod score;
+#[cfg(feature = "engine")]
+mod serve;
 mod settings;
+#[cfg(feature = "engine")]
 mod train;
 
 use std::io::Write;
+#[cfg(not(feature = "engine"))]
+use std::process::exit;
 
-use clap::{Parser, Subcommand};
+#[cfg(feature = "engine")]
+use forage_model::shim::exit;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
 
+use crate::command::Command;
 use crate::failure::Failure;
 use crate::progress::Progress;
 
-/// Trains language models to reason and search, by reinforcement learning.
-#[derive(Parser)]
-#[command(version, after_help = "Exit status: 0 done, 1 the run failed, 2 bad input or usage, 130 interrupted.")]
-struct Arguments {
-    #[command(subcommand)]
-    command: Command,
-}
-
-#[derive(Subcommand)]
-enum Command {
-    /// Train on this machine, with all five services in one process
-    Train(train::Arguments),
-    /// Have a model answer a data set, and score it
-    Eval(eval::Arguments),
-    /// Score saved answers
-    Score(score::Arguments),
-    /// Index a corpus on disk
-    Index(index::Arguments),
-    /// Inspect, complete or generate data sets
-    #[command(subcommand)]
-    Data(data::Command),
-    /// Measure speed and memory on generated input
-    Bench(bench::Arguments),
-}
-
-impl Command {
-    async fn run(self, progress: Progress) -> Result<(), Failure> {
-        match self {
-            Self::Train(arguments) => train::run(arguments, &progress).await,
-            Self::Eval(arguments) => eval::run(arguments, &progress).await,
-            Self::Score(arguments) => score::run(arguments, &progress).await,
-            Self::Index(arguments) => index::run(arguments, &progress).await,
-            Self::Data(command) => data::run(command, &progress).await,
-            Self::Bench(arguments) => bench::run(arguments, &progress).await,
-        }
-    }
-
-    fn can_resume(&self) -> bool {
-        matches!(self, Self::Train(_) | Self::Index(_))
-    }
-}
-
-/// What a command has acknowledged is already on disk, so a signal has nothing to wait for.
-async fn until_stopped(command: Command, progress: Progress) -> Result<(), Failure> {
+/// What a command has acknowledged is already durable, so only a server's first signal waits for anything.
+async fn until_stopped(command: Command) -> Result<(), Failure> {
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::run)?;
     let mut terminate = signal(SignalKind::terminate()).map_err(Failure::run)?;
-    let stopped = Failure::Interrupted(if command.can_resume() {
-        "Stopped. Run the same command to resume."
-    } else {
-        "Stopped."
-    });
+    let (farewell, draining, progress) = (command.farewell(), CancellationToken::new(), Progress::new());
+    let (runtime, drain, bar) = (tokio::runtime::Handle::current(), draining.clone(), progress.clone());
     // On a thread of its own, which it may block while it reads something large.
-    let runtime = tokio::runtime::Handle::current();
-    tokio::select! {
-        outcome = tokio::task::spawn_blocking(move || runtime.block_on(command.run(progress))) => outcome.map_err(Failure::run)?,
-        _ = interrupt.recv() => Err(stopped),
-        _ = terminate.recv() => Err(stopped),
-    }
+    let mut running = tokio::task::spawn_blocking(move || runtime.block_on(command.run(&bar, drain)));
+    let outcome = loop {
+        tokio::select! {
+            outcome = &mut running => break outcome.map_err(Failure::run).flatten(),
+            _ = interrupt.recv() => {}
+            _ = terminate.recv() => {}
+        }
+        match farewell {
+            None if !draining.is_cancelled() => draining.cancel(),
+            farewell => break Err(Failure::Interrupted(farewell.unwrap_or("Stopped."))),
+        }
+    };
+    progress.finish();
+    outcome
 }
 
 fn main() {
-    let (command, progress) = (Arguments::parse().command, Progress::new());
-    let outcome = tokio::runtime::Runtime::new().map_err(Failure::run).and_then(|runtime| {
-        let outcome = runtime.block_on(until_stopped(command, progress.clone()));
-        // The command may still be running, and would panic on a runtime that has shut down.
-        std::mem::forget(runtime);
-        outcome
+    let outcome = config::parse::<Command>().and_then(|command| {
+        // The command may still be running at the exit, and would panic on a runtime that has shut down.
+        let runtime = Box::leak(tokio::runtime::Runtime::new().map_err(Failure::run)?.into());
+        tokio::runtime::Runtime::block_on(runtime, until_stopped(command))
     });
-    progress.finish();
     if let Err(failure) = &outcome {
-        let _ = writeln!(std::io::stderr(), "{failure}");
+        let _ = writeln!(std::io::stderr(), "{}", output::printable(&failure.to_string()));
     }
-    forage_model::shim::exit(outcome.as_ref().map_or_else(Failure::status, |()| 0));
+    exit(outcome.as_ref().map_or_else(Failure::status, |()| 0));
 }

@@ -70,7 +70,7 @@ impl Progress {
     }
 
     pub fn say(&self, line: &str) {
-        let _ = self.clone().write_all(format!("{line}\n").as_bytes());
+        let _ = self.clone().write_all(format!("{}\n", crate::output::printable(line)).as_bytes());
     }
 
     pub fn finish(&self) {

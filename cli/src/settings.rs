@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use forage_core::job::JobSpec;
 use forage_core::prompts::Prompts;
 use forage_core::recipe::{Recipe, Use};
 use forage_data::{DataError, RecipeSource, read_text};
@@ -37,6 +38,9 @@ pub async fn locate(path: &Path) -> Result<PathBuf, DataError> {
     forage_hub::locate(path).await.map_err(|cause| DataError::in_file(path, cause))
 }
 
-pub fn prompts(recipe: &Recipe) -> Result<Prompts, Failure> {
-    Prompts::new(recipe, |path| read_text(path).map_err(|error| error.to_string())).map_err(Failure::input)
+/// With the recipe's prompts read and checked.
+pub fn spec(recipe: Recipe) -> Result<JobSpec, Failure> {
+    let prompts =
+        Prompts::new(&recipe, |path| read_text(path).map_err(|error| error.to_string())).map_err(Failure::input)?;
+    Ok(JobSpec { prompts: prompts.sources().clone(), ..JobSpec::of_recipe(recipe) })
 }

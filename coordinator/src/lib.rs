@@ -1,23 +1,17 @@
-//! Runs a job: leases prompts, gathers groups, hands out batches and publishes weights. It touches no tensor.
+//! Runs the jobs: leases prompts, gathers groups, hands out batches and publishes weights. It touches no tensor.
 //!
-//! [`state`] decides, [`journal`] remembers, and the rest carries messages.
+//! [`state`] decides, [`journal`] remembers, [`store`] holds what is large, and the rest carries messages.
 
-mod examples;
-mod job;
+pub mod admission;
+pub mod allow;
+mod datasets;
+mod election;
+mod janitor;
 pub mod journal;
+mod leader;
+mod ledger;
 mod service;
 pub mod state;
-mod store;
+pub mod store;
 
-pub use examples::{Examples, Pick};
-pub use job::Job;
-
-#[derive(Debug, thiserror::Error)]
-pub enum CoordinatorError {
-    #[error(transparent)]
-    Journal(#[from] journal::JournalError),
-    #[error("the artifact store: {0}")]
-    Store(#[from] object_store::Error),
-    #[error("this run has already made {done} steps, so train.steps cannot be {asked}")]
-    PastTheEnd { done: u32, asked: u32 },
-}
+pub use leader::{Coordinator, Leader, Settings};

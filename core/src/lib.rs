@@ -7,6 +7,7 @@ pub mod episode;
 pub mod evaluation;
 pub mod example;
 pub mod f1;
+pub mod job;
 pub mod metrics;
 pub mod prompts;
 pub mod recipe;

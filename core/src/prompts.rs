@@ -7,7 +7,12 @@ use minijinja::{Environment, UndefinedBehavior, Value, context};
 
 use crate::example::{Aspect, Role, Utterance};
 use crate::recipe::{PromptFiles, Recipe};
-use crate::task::sha256;
+
+/// Ends a template that would loop for ever.
+const MOST_INSTRUCTIONS: u64 = 1_000_000;
+
+/// Each template's text, by name.
+pub type Sources = BTreeMap<String, String>;
 
 #[derive(Debug, thiserror::Error)]
 #[error("prompts.{name}: {cause}")]
@@ -60,25 +65,37 @@ impl Template {
 #[derive(Debug)]
 pub struct Prompts {
     environment: Environment<'static>,
-    hashes: BTreeMap<&'static str, String>,
+    sources: Sources,
 }
 
 impl Prompts {
     /// Compiles the recipe's templates, using `read` for those that it replaces, and tries each once.
     pub fn new(recipe: &Recipe, read: impl Fn(&PathBuf) -> Result<String, String>) -> Result<Self, PromptError> {
-        let mut prompts = Self { environment: Environment::new(), hashes: BTreeMap::new() };
+        let mut sources = Sources::new();
+        for template in Template::ALL {
+            if let (Some(path), _) = template.sources(&recipe.prompts) {
+                sources.insert(template.name().to_owned(), read(path).map_err(|cause| template.error(cause))?);
+            }
+        }
+        Self::from_sources(recipe, sources)
+    }
+
+    /// A template that `sources` lacks is the built-in one.
+    pub fn from_sources(recipe: &Recipe, sources: Sources) -> Result<Self, PromptError> {
+        let mut prompts = Self { environment: Environment::new(), sources };
         let environment = &mut prompts.environment;
+        environment.set_fuel(Some(MOST_INSTRUCTIONS));
         environment.set_undefined_behavior(UndefinedBehavior::Strict);
         environment.add_global("tags", Value::from_serialize(&recipe.tags));
         environment.add_global("guided", recipe.rollout.guided);
         environment.add_global("thinks", !recipe.rollout.guided || recipe.rollout.thought_tokens > 0);
         environment.add_global("personal", recipe.retrieval.is_personal());
         for template in Template::ALL {
-            let source = match template.sources(&recipe.prompts) {
-                (Some(path), _) => read(path).map_err(|cause| template.error(cause))?,
-                (None, built_in) => built_in.to_owned(),
-            };
-            prompts.hashes.insert(template.name(), sha256(source.as_bytes()));
+            let source = prompts
+                .sources
+                .entry(template.name().to_owned())
+                .or_insert_with(|| template.sources(&recipe.prompts).1.to_owned())
+                .clone();
             environment.add_template_owned(template.name(), source).map_err(|cause| template.error(cause))?;
         }
         let history = [Utterance { role: Role::User, text: "?".into() }];
@@ -92,8 +109,8 @@ impl Prompts {
         Ok(prompts)
     }
 
-    pub fn hashes(&self) -> &BTreeMap<&'static str, String> {
-        &self.hashes
+    pub fn sources(&self) -> &Sources {
+        &self.sources
     }
 
     /// The policy's prompt: `search`, or `direct` when no search is allowed.

@@ -30,6 +30,14 @@ pub struct Weights {
     pub artifact: Artifact,
 }
 
+/// A version that a job can go on from.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Checkpoint {
+    pub weights: Weights,
+    /// The policy, the critic and their optimizers. `None` for a bare adapter.
+    pub state: Option<Artifact>,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {

@@ -205,6 +205,8 @@ fn a_replaced_template_is_used_and_checked() {
     recipe.prompts.search = Some("mine.jinja".into());
     let replaced = |source: &'static str| Prompts::new(&recipe, |_| Ok(source.into()));
     assert_eq!(replaced("Q: {{ question }}").unwrap().question("why", &[], 2).unwrap(), "Q: why");
+    let endless = "{% for a in range(9999) %}{% for b in range(9999) %}{% endfor %}{% endfor %}";
+    assert!(replaced(endless).unwrap_err().to_string().contains("out of fuel"));
     // The rubric is not among the values that the policy's prompt can use.
     assert!(replaced("{{ rubric }}").unwrap_err().to_string().starts_with("prompts.search: undefined value"));
 }

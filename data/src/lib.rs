@@ -14,9 +14,9 @@ use std::path::{Path, PathBuf};
 
 pub use corpus::{for_each_passage, read_corpus};
 pub use formats::{for_each_example, read_examples};
-pub use recipe::{RecipeSource, dotted_keys, load_recipe};
+pub use recipe::{RecipeSource, dotted_keys, load_recipe, parse_toml, suggestion};
 pub use responses::{read_responses, read_scores};
-pub use shelf::Shelf;
+pub use shelf::{Shelf, ShelfEntry};
 pub use source::{DEEPEST_NESTING, LARGEST_ROW, file_sha256, read_text};
 
 /// What is wrong with a file, and where.

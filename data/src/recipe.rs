@@ -20,6 +20,8 @@ pub enum RecipeSource<'a> {
     Toml(&'a Path),
     /// A run's manifest.json.
     Manifest(&'a Path),
+    /// TOML or JSON from another machine. Its paths stay as they are, and no file is touched.
+    Text(&'a str),
     Defaults,
 }
 
@@ -32,24 +34,26 @@ impl RecipeSource<'_> {
     /// `overrides` are `KEY=VALUE`. Paths in a file are relative to it, and paths in overrides to the working directory.
     pub fn load(self, overrides: &[String], purpose: Use) -> Result<Recipe, DataError> {
         let (path, file) = match self {
-            Self::Toml(path) => {
-                let parsed = Toml::from_str(&read_text(path)?);
-                (path, without_nulls(parsed.map_err(|cause| DataError::in_file(path, cause.to_string().trim_end()))?))
-            }
-            Self::Manifest(path) => {
-                let parsed = serde_json::from_str::<Value>(&read_text(path)?);
-                (
-                    path,
-                    parsed.map_err(|cause| DataError::in_file(path, cause))?.get("recipe").cloned().unwrap_or_default(),
-                )
-            }
-            Self::Defaults => (Path::new("the settings"), Value::Null),
+            Self::Toml(path) => (path, parse_toml(&read_text(path)?)),
+            Self::Manifest(path) => (path, parse_json(&read_text(path)?).map(|manifest| manifest["recipe"].clone())),
+            Self::Text(text) if text.trim_start().starts_with('{') => (Path::new("the recipe"), parse_json(text)),
+            Self::Text(text) => (Path::new("the recipe"), parse_toml(text)),
+            Self::Defaults => (Path::new("the settings"), Ok(Value::Null)),
         };
-        resolve(path, file, overrides, purpose)
+        let file = file.map_err(|cause| DataError::in_file(path, cause))?;
+        resolve(path, file, overrides, purpose, !matches!(self, Self::Text(_)))
     }
 }
 
-fn resolve(path: &Path, file: Value, overrides: &[String], purpose: Use) -> Result<Recipe, DataError> {
+pub fn parse_toml(text: &str) -> Result<Value, String> {
+    Toml::from_str(text).map(without_nulls).map_err(|cause| cause.to_string().trim_end().to_owned())
+}
+
+fn parse_json(text: &str) -> Result<Value, String> {
+    serde_json::from_str(text).map_err(|cause| cause.to_string())
+}
+
+fn resolve(path: &Path, file: Value, overrides: &[String], purpose: Use, is_local: bool) -> Result<Recipe, DataError> {
     let error = |cause: String| DataError::in_file(path, cause);
     let known = dotted_keys(serde_json::json!(Recipe::with_every_table()));
     let mut mistakes = Vec::new();
@@ -77,7 +81,7 @@ fn resolve(path: &Path, file: Value, overrides: &[String], purpose: Use) -> Resu
     for ((key, value), base, origin) in
         from_file.chain(overridden.into_iter().map(|setting| (setting, Path::new(""), "--set ")))
     {
-        let setting = Serialized::default(&key, resolve_path(&key, value, base));
+        let setting = Serialized::default(&key, if is_local { resolve_path(&key, value, base) } else { value });
         match check(&key, &setting, &known) {
             Ok(()) => figment = figment.merge(setting),
             Err(mistake) => mistakes.push(format!("{origin}{mistake}")),
@@ -188,7 +192,7 @@ fn check(key: &str, setting: &Serialized<Value>, known: &[Setting]) -> Result<()
 }
 
 /// The nearest name. A key in the wrong table counts as near.
-fn suggestion<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> String {
+pub fn suggestion<'a>(wrong: &str, names: impl Iterator<Item = &'a str>) -> String {
     let wrong = wrong.to_lowercase();
     let last = |key: &str| key.rsplit('.').next().unwrap_or_default().to_owned();
     let distance = |name: &&str| {

@@ -6,19 +6,34 @@ use std::ops::Range;
 use std::os::unix::fs::FileExt;
 
 use forage_core::example::Example;
-
-use crate::ids::{Fingerprint, fingerprint};
+use forage_core::task::sha256;
+use serde::{Deserialize, Serialize};
 
 pub struct Shelf {
     file: File,
-    entries: Vec<Entry>,
+    entries: Vec<ShelfEntry>,
     end: u64,
 }
 
-struct Entry {
-    id: String,
-    profile: Fingerprint,
-    bytes: Range<u64>,
+/// Where an example lies. The artifact store keeps these: add to it, and never change what is here.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ShelfEntry {
+    pub id: String,
+    /// Equal for equal profiles.
+    pub profile: String,
+    pub bytes: Range<u64>,
+    checksum: String,
+}
+
+fn checksum(content: &[u8]) -> String {
+    sha256(content)[..24].to_owned()
+}
+
+impl ShelfEntry {
+    /// `None` if these are not the bytes that were stored.
+    pub fn parse(&self, line: &[u8]) -> Option<Example> {
+        serde_json::from_slice(line).ok().filter(|_| checksum(line) == self.checksum)
+    }
 }
 
 fn explained(cause: io::Error) -> io::Error {
@@ -32,12 +47,13 @@ impl Shelf {
     }
 
     pub fn push(&mut self, example: &Example) -> io::Result<()> {
-        let json = serde_json::to_vec(example)?;
+        let mut json = serde_json::to_vec(example)?;
+        json.push(b'\n');
         self.file.write_all_at(&json, self.end).map_err(explained)?;
         let bytes = self.end..self.end + json.len() as u64;
         self.end = bytes.end;
-        let profile = fingerprint(&serde_json::to_string(&example.profile)?);
-        self.entries.push(Entry { id: example.id.clone(), profile, bytes });
+        let profile = checksum(&serde_json::to_vec(&example.profile)?);
+        self.entries.push(ShelfEntry { id: example.id.clone(), profile, bytes, checksum: checksum(&json) });
         Ok(())
     }
 
@@ -57,13 +73,9 @@ impl Shelf {
         self.entries.is_empty()
     }
 
-    pub fn id(&self, index: usize) -> &str {
-        &self.entries[index].id
-    }
-
-    /// Equal for equal profiles.
-    pub fn profile_key(&self, index: usize) -> &[u8] {
-        &self.entries[index].profile
+    /// The file of JSON Lines, open at its start, and the entries that count.
+    pub fn into_parts(self) -> (File, Vec<ShelfEntry>) {
+        (self.file, self.entries)
     }
 
     pub fn get(&self, index: usize) -> io::Result<Example> {

@@ -1,13 +1,14 @@
 //! Grades responses against a rubric: 0, 1 or 2 for each aspect that is not, partly or well covered.
 
+mod host;
 mod model;
 mod similarity;
 
 use std::sync::Arc;
 
 use forage_core::example::Aspect;
-use forage_core::prompts::Prompts;
-use forage_core::recipe::{self, JudgeBackend, Recipe};
+use forage_core::job::JobSpec;
+use forage_core::recipe::JudgeBackend;
 use forage_model::decoder::Decoder;
 use forage_model::encoder::{Encoder, EncoderSettings};
 use forage_model::engine::Engine;
@@ -20,6 +21,7 @@ use forage_service::LARGEST_MESSAGE;
 use forage_service::wire::Wire;
 use tonic::{Request, Response, Status};
 
+pub use self::host::JudgeHost;
 pub use self::model::ModelJudge;
 pub use self::similarity::SimilarityJudge;
 
@@ -57,10 +59,11 @@ pub enum Judge {
 }
 
 impl Judge {
-    /// `settings` is one of the recipe's two judges.
-    pub async fn load(recipe: &Recipe, settings: &recipe::Judge, prompts: Arc<Prompts>) -> Result<Self, JudgeError> {
+    /// The job's judge of training, or of held-out answers.
+    pub async fn load(spec: &JobSpec, evaluation: bool) -> Result<Self, JudgeError> {
+        let (recipe, (role, settings)) = (&spec.recipe, host::chosen(spec, evaluation));
         let (placement, deterministic) = (Placement::new(&settings.device, settings.dtype)?, recipe.deterministic);
-        let folder = ModelFolder::find(&settings.model, "main").await?;
+        let folder = ModelFolder::find(&settings.model, spec.revision(role)).await?;
         if settings.backend == JudgeBackend::Similarity {
             let encoding =
                 EncoderSettings { placement, max_tokens: ENCODER_TOKENS, normalize: true, deterministic, cores: 1 };
@@ -69,7 +72,7 @@ impl Judge {
         let codec = Arc::new(ChatTokenizer::load(&folder)?);
         let decoder = Decoder::open(folder, placement.with_cpu_kernel(recipe.model.cpu_kernel)).await?;
         let engine = Engine::for_recipe(recipe, decoder, settings.kv_cache_mb)?;
-        ModelJudge::new(settings.verdict, deterministic, engine, codec, prompts).map(Self::Model)
+        ModelJudge::new(settings.verdict, deterministic, engine, codec, spec.prompts()?.into()).map(Self::Model)
     }
 
     pub fn into_server(self) -> JudgeServiceServer<Self> {
@@ -80,7 +83,7 @@ impl Judge {
 #[tonic::async_trait]
 impl JudgeService for Judge {
     async fn grade(&self, request: Request<GradeRequest>) -> Result<Response<GradeResponse>, Status> {
-        let GradeRequest { question, narrative, rubric, responses } = request.into_inner();
+        let GradeRequest { question, narrative, rubric, responses, .. } = request.into_inner();
         if rubric.is_empty() {
             return Err(Status::invalid_argument("the rubric is empty"));
         }

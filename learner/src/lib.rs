@@ -11,4 +11,4 @@ mod trainer;
 mod worker;
 
 pub use trainer::Trainer;
-pub use worker::{LearnerError, run};
+pub use worker::run;

@@ -7,9 +7,9 @@ use forage_core::recipe::{Algorithm, Recipe};
 use forage_core::seed::Seed;
 use forage_core::task::UpdateStats;
 use forage_core::trajectory::Group;
-use forage_model::Result;
 use forage_model::decoder::{Adapter, Decoder, LayerLora};
 use forage_model::tensors::{self, NamedTensors};
+use forage_model::{ModelError, Result};
 use tch::{Kind, Tensor};
 
 use crate::batch::{Batch, count_targets};
@@ -22,6 +22,9 @@ use crate::passes;
 
 /// Starts the names of the critic's tensors in a checkpoint.
 const CRITIC: &str = "critic.";
+/// A checkpoint's tensor of this name holds the version of its format.
+const FORMAT_KEY: &str = "format";
+const FORMAT: i64 = 1;
 
 pub struct Trainer {
     recipe: Arc<Recipe>,
@@ -75,9 +78,15 @@ impl Trainer {
 
     pub fn load_checkpoint(&mut self, checkpoint: &[u8]) -> Result<()> {
         let stored = tensors::from_bytes(checkpoint)?;
+        let format = tensors::expect(&stored, FORMAT_KEY, &[1])?.int64_value(&[0]);
+        if format > FORMAT {
+            let reads = format!("this version of Forage reads only format {FORMAT}");
+            return Err(ModelError::Refused(format!("the checkpoint has format {format}, and {reads}")));
+        }
         self.adapter = self.read_adapter(&stored)?;
         self.optimizer = AdamW::from_state(self.adapter.tensors(), &stored)?;
-        if let Some(critic) = &mut self.critic {
+        // A PPO job may branch from a GRPO job, and then starts with a new critic.
+        if let Some(critic) = self.critic.as_mut().filter(|_| stored.keys().any(|name| name.starts_with(CRITIC))) {
             let own =
                 stored.into_iter().filter_map(|(name, tensor)| Some((name.strip_prefix(CRITIC)?.to_owned(), tensor)));
             *critic = Critic::from_state(&self.recipe, &self.decoder, &own.collect())?;
@@ -95,6 +104,7 @@ impl Trainer {
         state.extend(
             self.critic.iter().flat_map(Critic::state).map(|(name, tensor)| (format!("{CRITIC}{name}"), tensor)),
         );
+        state.insert(FORMAT_KEY.to_owned(), Tensor::from_slice(&[FORMAT]));
         tensors::to_bytes(&state)
     }
 

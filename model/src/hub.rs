@@ -36,6 +36,15 @@ impl ModelFolder {
 
     /// `name` is a folder or a hub id. A model that is already cached needs no network.
     pub async fn find(name: &str, revision: &str) -> Result<Self> {
+        Self::fetch(name, revision, true).await
+    }
+
+    /// As [`Self::find`], but its weights may be absent.
+    pub async fn find_settings(name: &str, revision: &str) -> Result<Self> {
+        Self::fetch(name, revision, false).await
+    }
+
+    async fn fetch(name: &str, revision: &str, with_weights: bool) -> Result<Self> {
         if Path::new(name).is_dir() {
             return Ok(Self::local(name));
         }
@@ -43,8 +52,10 @@ impl ModelFolder {
             |cause: Cause| ModelError::Hub { name: name.to_owned(), cause: format!("no such folder, and {cause}") };
         let repo = Repo::new(Kind::Model, name, revision).map_err(error)?;
         match repo.cached_commit().map(|commit| Self::snapshot(&repo, commit)) {
-            Some(cached) if cached.is_complete() => Ok(cached),
-            _ => Self::download(&repo).await.map_err(error),
+            Some(cached) if cached.is_complete(with_weights) => Ok(cached),
+            cached => {
+                Self::download(&repo, cached.and_then(|cached| cached.revision), with_weights).await.map_err(error)
+            }
         }
     }
 
@@ -52,14 +63,20 @@ impl ModelFolder {
         Self { path: repo.snapshot(&commit), revision: Some(commit) }
     }
 
-    async fn download(repo: &Repo) -> std::result::Result<Self, Cause> {
-        let commit = repo.latest_commit(CONFIG).await?;
+    /// A snapshot that was begun is completed, so that its commit stays the one that was seen.
+    async fn download(repo: &Repo, begun: Option<String>, with_weights: bool) -> std::result::Result<Self, Cause> {
+        let commit = match begun {
+            Some(commit) => commit,
+            None => repo.latest_commit(CONFIG).await?,
+        };
         let folder = Self::snapshot(repo, commit.clone());
         // These come first, so that a snapshot with a tokenizer and weights is known to be whole.
         for file in [CONFIG, TOKENIZER_CONFIG, GENERATION_CONFIG, CHAT_TEMPLATE, SHARD_INDEX] {
             repo.fetch(&commit, file).await?;
         }
-        for file in [TOKENIZER.to_owned()].into_iter().chain(folder.weight_files()?) {
+        for file in
+            [TOKENIZER.to_owned()].into_iter().chain(folder.weight_files()?.into_iter().filter(|_| with_weights))
+        {
             let found = repo.fetch(&commit, &file).await?;
             if !(found || (file == WEIGHTS && repo.fetch(&commit, PICKLED_WEIGHTS).await?)) {
                 return Err(format!("the hub's copy has no {file}").into());
@@ -80,10 +97,10 @@ impl ModelFolder {
         Ok(hex::encode(hasher.finalize()))
     }
 
-    fn is_complete(&self) -> bool {
+    fn is_complete(&self, with_weights: bool) -> bool {
         self.has(CONFIG)
             && self.has(TOKENIZER)
-            && self.weight_files().is_ok_and(|files| files.iter().all(|file| self.has(file)))
+            && (!with_weights || self.weight_files().is_ok_and(|files| files.iter().all(|file| self.has(file))))
     }
 
     pub(crate) fn has(&self, file: &str) -> bool {

@@ -18,12 +18,8 @@ impl Placement {
 
     /// `device` is `cpu`, `cuda` or `cuda:N`. A missing GPU is an error, never a fall back to the CPU.
     pub fn new(device: &str, dtype: Dtype) -> Result<Self> {
-        let kind = match dtype {
-            Dtype::F32 => Kind::Float,
-            Dtype::Bf16 => Kind::BFloat16,
-        };
         let parsed = parse_device(device).map_err(|cause| ModelError::Device { name: device.to_owned(), cause })?;
-        Ok(Self { device: parsed, kind, kernel: false })
+        Ok(Self { device: parsed, kind: kind_of(dtype), kernel: false })
     }
 
     pub fn of(model: &Model) -> Result<Self> {
@@ -50,6 +46,13 @@ impl Placement {
 
     pub fn floats(self, values: impl IntoIterator<Item = f32>) -> Tensor {
         Tensor::from_slice(&values.into_iter().collect::<Vec<_>>()).to_device(self.device)
+    }
+}
+
+pub fn kind_of(dtype: Dtype) -> Kind {
+    match dtype {
+        Dtype::F32 => Kind::Float,
+        Dtype::Bf16 => Kind::BFloat16,
     }
 }
 

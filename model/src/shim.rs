@@ -139,6 +139,6 @@ pub fn keep_freed_memory() {
 }
 
 /// Exits without running libtorch's static destructors, which are unsafe while another thread still computes.
-pub fn exit(status: u8) -> ! {
-    forage_exit(status.into())
+pub fn exit(status: i32) -> ! {
+    forage_exit(status)
 }

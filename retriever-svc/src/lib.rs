@@ -5,6 +5,7 @@
 mod bm25;
 pub mod disk;
 pub mod graph;
+mod host;
 mod memory;
 mod method;
 mod search_r1;
@@ -12,6 +13,7 @@ mod service;
 
 use forage_core::example::Passage;
 
+pub use self::host::RetrieverHost;
 pub use self::memory::MemoryIndex;
 pub use self::method::{Embedder, EncoderRecord, Method};
 pub use self::search_r1::SearchR1;

@@ -1,7 +1,8 @@
 //! How passages are matched to a query.
 
 use forage_core::example::Passage;
-use forage_core::recipe::{Dtype, EncoderSpec, Recipe};
+use forage_core::job::JobSpec;
+use forage_core::recipe::{Dtype, EncoderSpec};
 use forage_model::encoder::{Embedding, Encoder, EncoderSettings};
 use forage_model::hub::ModelFolder;
 use forage_model::placement::Placement;
@@ -18,15 +19,15 @@ pub enum Method {
 
 impl Method {
     /// The encoder gets `cores` cores, or all of them for 0.
-    pub async fn load(recipe: &Recipe, cores: usize) -> Result<Self> {
-        let retrieval = &recipe.retrieval;
+    pub async fn load(spec: &JobSpec, cores: usize) -> Result<Self> {
+        let (recipe, retrieval, revision) = (&spec.recipe, &spec.recipe.retrieval, spec.revision("encoder"));
         if !retrieval.needs_encoder() {
             return Ok(Self::Bm25);
         }
         let (spec, placement) = (retrieval.encoder_spec(), Placement::new(&retrieval.device, Dtype::F32)?);
         let EncoderSpec { max_tokens, normalize, .. } = spec;
         let settings = EncoderSettings { placement, max_tokens, normalize, deterministic: recipe.deterministic, cores };
-        let folder = ModelFolder::find(&retrieval.encoder, "main").await?;
+        let folder = ModelFolder::find(&retrieval.encoder, revision).await?;
         let encoder = Encoder::load(folder.clone(), settings).await?;
         let weights_sha256 = thread::run("checksum", 1, move || folder.checksum()).await?;
         Ok(Self::Dense(Embedder {

@@ -46,8 +46,11 @@ impl SearchR1 {
     /// Tries one search, so that a wrong address is found before any training.
     pub async fn connect(url: &str, limit: Duration) -> Result<Self> {
         let url = format!("{}/retrieve", url.trim_end_matches('/').trim_end_matches("/retrieve"));
-        let client =
-            Client::builder().timeout(limit).build().map_err(|cause| RetrieverError::Server(cause.to_string()))?;
+        let client = Client::builder()
+            .redirect(reqwest::redirect::Policy::none())
+            .timeout(limit)
+            .build()
+            .map_err(|cause| RetrieverError::Server(cause.to_string()))?;
         let (calls, mut queue) = mpsc::channel(QUEUE);
         tokio::spawn(async move {
             let mut waiting = Vec::new();

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use forage_core::example::Passage;
-use forage_core::recipe::Recipe;
+use forage_core::job::JobSpec;
 use forage_core::task::sha256;
 use forage_proto::v1::retriever_service_server::{RetrieverService, RetrieverServiceServer};
 use forage_proto::v1::search_request::Scope;
@@ -59,13 +59,14 @@ impl Retriever {
         Self { method, corpus, profiles: Mutex::new(profiles) }
     }
 
-    /// The recipe's paths must be local.
-    pub async fn load(recipe: &Recipe) -> crate::Result<Self> {
-        let retrieval = recipe.retrieval.clone();
+    pub async fn load(spec: &JobSpec) -> crate::Result<Self> {
+        let (recipe, retrieval) = (&spec.recipe, spec.recipe.retrieval.clone());
         // Queries are small and run beside decoding, so only embedding a corpus is worth every core.
-        let method = Method::load(recipe, if retrieval.corpus.is_some() { recipe.model.threads } else { 1 }).await?;
+        let method = Method::load(spec, if retrieval.corpus.is_some() { recipe.model.threads } else { 1 }).await?;
         let corpus = match (retrieval.corpus, retrieval.index, retrieval.url) {
             (Some(file), ..) => {
+                let located = forage_hub::locate(&file).await;
+                let file = located.map_err(|cause| RetrieverError::Refused(format!("{}: {cause}", file.display())))?;
                 let passages = spawn_blocking(move || forage_data::read_corpus(&file)).await?;
                 let passages = passages.map_err(|cause| RetrieverError::Refused(cause.to_string()))?;
                 Some(Corpus::Memory(MemoryIndex::build(passages, method.clone()).await?))
@@ -85,6 +86,12 @@ impl Retriever {
             Corpus::Disk(index) => index.search(query, top_k).await,
             Corpus::Server(server) => server.search(query, top_k).await,
         }
+    }
+
+    pub(crate) fn forget_profiles(&self) {
+        let mut profiles = self.profiles();
+        profiles.cached.clear();
+        profiles.passages = 0;
     }
 
     pub fn into_server(self) -> RetrieverServiceServer<Self> {
@@ -108,7 +115,7 @@ impl From<RetrieverError> for Status {
 #[tonic::async_trait]
 impl RetrieverService for Retriever {
     async fn search(&self, request: Request<SearchRequest>) -> Result<Response<SearchResponse>, Status> {
-        let SearchRequest { query, top_k, scope } = request.into_inner();
+        let SearchRequest { query, top_k, scope, .. } = request.into_inner();
         let top_k = top_k as usize;
         let found = match scope.ok_or_else(|| Status::invalid_argument("scope is missing"))? {
             _ if top_k == 0 => Vec::new(),
@@ -124,8 +131,8 @@ impl RetrieverService for Retriever {
     }
 
     async fn put_profile(&self, request: Request<PutProfileRequest>) -> Result<Response<PutProfileResponse>, Status> {
-        let profile_key = sha256(&request.get_ref().encode_to_vec());
-        let passages = Vec::<Passage>::from_wire(request.into_inner().passages)?;
+        let request = PutProfileRequest { job_id: String::new(), ..request.into_inner() };
+        let (profile_key, passages) = (sha256(&request.encode_to_vec()), Vec::<Passage>::from_wire(request.passages)?);
         // Callers that send one profile at the same time wait for a single build.
         let index = self.profiles().entry(&profile_key, passages.len().max(1));
         index.get_or_try_init(|| MemoryIndex::build(passages, self.method.clone())).await?;

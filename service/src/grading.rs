@@ -8,32 +8,50 @@ use forage_core::reward::TOP_VERDICT;
 use forage_proto::v1::{Attempt, ComputeRewardsRequest, Grade, GradeRequest, RewardValue};
 use tonic::Status;
 
-use crate::client::{JudgeClient, RewardClient, retry};
+use crate::client::{JudgeClient, RewardClient};
+use crate::retry::retry;
 use crate::wire::Wire;
 
 /// Keeps weighted sums and their squares finite in f32.
 const LARGEST_REWARD: f64 = 1e6;
 
 /// Each answer's result, or why it has none.
-pub type Results<T> = Vec<Result<T, String>>;
+pub type Results<T> = Vec<Result<T, Status>>;
 
-/// The judge's verdicts on each response. Equal responses are graded once.
-pub async fn grade(judge: &JudgeClient, example: &Example, responses: &[String], limit: Duration) -> Results<Vec<f64>> {
-    let read = |Grade { verdicts, failure }| match failure {
-        Some(failure) => Err(failure),
-        None if verdicts.len() == example.rubric.len()
-            && verdicts.iter().all(|each| (0.0..=TOP_VERDICT).contains(each)) =>
-        {
-            Ok(verdicts)
-        }
-        None => Err("the verdicts do not fit the rubric".into()),
-    };
-    let call = |responses| async move {
-        let (question, narrative) = (example.question.clone(), example.narrative.clone());
-        let request = GradeRequest { question, narrative, rubric: example.rubric.clone().to_wire(), responses };
-        Ok(judge.clone().grade(request).await?.into_inner().grades.into_iter().map(read).collect())
-    };
-    ask(responses, limit, call).await
+#[derive(Clone)]
+pub struct Grader {
+    pub judge: JudgeClient,
+    pub job_id: String,
+    /// On each try.
+    pub limit: Duration,
+}
+
+impl Grader {
+    /// The judge's verdicts on each response. Equal responses are graded once.
+    pub async fn grade(&self, example: &Example, responses: &[String], evaluation: bool) -> Results<Vec<f64>> {
+        let fits = |verdicts: &[f64]| {
+            verdicts.len() == example.rubric.len() && verdicts.iter().all(|each| (0.0..=TOP_VERDICT).contains(each))
+        };
+        let read = |Grade { verdicts, failure }| match failure {
+            Some(failure) => Err(Status::internal(failure)),
+            None if fits(&verdicts) => Ok(verdicts),
+            None => Err(Status::internal("the verdicts do not fit the rubric")),
+        };
+        let call = |responses| async move {
+            let (question, narrative, job_id) =
+                (example.question.clone(), example.narrative.clone(), self.job_id.clone());
+            let request = GradeRequest {
+                question,
+                narrative,
+                rubric: example.rubric.clone().to_wire(),
+                responses,
+                job_id,
+                evaluation,
+            };
+            Ok(self.judge.clone().grade(request).await?.into_inner().grades.into_iter().map(read).collect())
+        };
+        ask(responses, self.limit, call).await
+    }
 }
 
 pub async fn remote_rewards(
@@ -44,9 +62,9 @@ pub async fn remote_rewards(
     limit: Duration,
 ) -> Results<f64> {
     let read = |RewardValue { value, failure }| match failure {
-        Some(failure) => Err(failure),
+        Some(failure) => Err(Status::internal(failure)),
         None if value.abs() <= LARGEST_REWARD => Ok(value),
-        None => Err(format!("{value} is not within ±{LARGEST_REWARD}")),
+        None => Err(Status::internal(format!("{value} is not within ±{LARGEST_REWARD}"))),
     };
     let call = |attempts| async move {
         let request =
@@ -82,14 +100,13 @@ where
         for (index, reply) in open.into_iter().zip(replies) {
             match reply {
                 Ok(value) => known()[index] = Some(value),
-                Err(failure) => outcome = Err(Status::internal(failure)),
+                Err(failure) => outcome = Err(failure),
             }
         }
         outcome
     };
-    let failure = retry(limit, ask_the_rest).await.err().map(|status| match status.message() {
-        "" => status.code().description().to_owned(),
-        message => message.to_owned(),
-    });
-    first_equal.iter().map(|&index| known()[index].clone().ok_or_else(|| failure.clone().unwrap_or_default())).collect()
+    let failure = retry(limit, ask_the_rest).await.err().unwrap_or_else(|| Status::internal(""));
+    let failure =
+        if failure.message().is_empty() { Status::new(failure.code(), failure.code().description()) } else { failure };
+    first_equal.iter().map(|&index| known()[index].clone().ok_or_else(|| failure.clone())).collect()
 }

@@ -2,7 +2,7 @@ use std::fs;
 
 use serde_json::json;
 
-use super::{Project, run};
+use crate::project::{Project, run};
 use crate::support::*;
 
 #[test]

@@ -3,8 +3,8 @@ use std::fs;
 use forage_core::task::sha256;
 use serde_json::json;
 
-use super::{Project, parse_lines, run};
 use crate::http;
+use crate::project::{Project, parse_lines, run};
 use crate::support::*;
 
 #[test]

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use super::{Project, column, run};
+use crate::project::{Project, run};
 use crate::support::*;
 
 const REPEATABLE: [&str; 5] = [
@@ -15,24 +15,14 @@ const REPEATABLE: [&str; 5] = [
     "learner.checkpoint_every=5",
 ];
 
-/// Sends `signal` once a line of the run's output starts with `cue`, and returns the exit status and the last line.
-fn stop_at(project: &Project, cue: &str, signal: &str) -> (Option<i32>, String) {
+/// Sends a signal once a line of the run's output starts with `cue`, and returns the exit status and the last line.
+fn stop_at(project: &Project, cue: &str, which: &str) -> (Option<i32>, String) {
     let mut child = project.command("out", &REPEATABLE).spawn().unwrap();
     let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.starts_with(cue)), "{cue} never came");
-    assert!(Command::new("sh").args(["-c", &format!("kill -{signal} {}", child.id())]).status().unwrap().success());
+    signal(&child, which);
     let last = lines.last().unwrap_or_default();
     (child.wait().unwrap().code(), last)
-}
-
-fn assert_same_run(project: &Project) {
-    for file in ["trajectories.jsonl", "responses.jsonl", "export/adapter_model.safetensors"] {
-        let [resumed, undisturbed] = ["out", "undisturbed"].map(|run| fs::read(project.path(run).join(file)).unwrap());
-        assert!(resumed == undisturbed, "{file} differs");
-    }
-    let metrics = project.lines("out/metrics.jsonl");
-    assert_eq!(column(&metrics, "step"), (1..=24).map(f64::from).collect::<Vec<_>>());
-    assert!(column(&metrics, "kl")[23] > 1e-2, "training should have moved the weights");
 }
 
 #[test]
@@ -47,10 +37,10 @@ fn interrupted_and_killed_runs_resume_to_the_same_bits() {
     assert_eq!(stop_at(&project, "step ", "TERM").0, Some(130));
     assert_eq!(stop_at(&project, "step 14/", "KILL").0, None);
     assert!(project.train("out", &REPEATABLE).stderr.starts_with("Resuming out"));
-    assert_same_run(&project);
+    project.assert_same_run("out", "undisturbed");
 
     assert!(project.train("out", &REPEATABLE).stdout.contains("Held-out reward"), "a finished run only reports");
-    assert_same_run(&project);
+    project.assert_same_run("out", "undisturbed");
 }
 
 #[test]
@@ -60,9 +50,12 @@ fn a_damaged_checkpoint_is_passed_over_for_the_one_before() {
     project.train("undisturbed", &with_steps("train.steps=24"));
     project.train("out", &with_steps("train.steps=10"));
     let journal = fs::read_to_string(project.path("out/state/journal")).unwrap();
-    let last: Value = serde_json::from_str(journal.lines().last().unwrap().split_once(' ').unwrap().1).unwrap();
+    let last: Value = serde_json::from_str(
+        journal.lines().rfind(|line| line.contains("committed")).unwrap().split_once(' ').unwrap().1,
+    )
+    .unwrap();
     let checkpoint =
-        project.path("out/state/artifacts").join(last["committed"]["checkpoint"]["sha256"].as_str().unwrap());
+        project.path("out/state/jobs/run/blobs").join(last["committed"]["checkpoint"]["sha256"].as_str().unwrap());
     let mut bytes = fs::read(&checkpoint).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     fs::write(checkpoint, bytes).unwrap();
@@ -73,7 +66,7 @@ fn a_damaged_checkpoint_is_passed_over_for_the_one_before() {
             .stderr
             .contains("passing over the checkpoint of version 22")
     );
-    assert_same_run(&project);
+    project.assert_same_run("out", "undisturbed");
 }
 
 #[test]
@@ -99,4 +92,24 @@ fn a_run_folder_resumes_after_it_is_moved_with_its_data() {
     copy_folder(&first.path("out/state"), &second.path("out/state"));
     second.train("out", &["train.steps=2", "actor.kv_cache_mb=8"]);
     assert_eq!(second.lines("out/metrics.jsonl")[..1], first.lines("out/metrics.jsonl"));
+}
+
+/// A limit on the size of files stands in for a full disk. Weights fit under it, and a checkpoint does not.
+#[test]
+fn a_full_disk_stops_the_run_with_the_cause_and_it_resumes() {
+    let project = Project::new();
+    project.train("undisturbed", &REPEATABLE);
+    let (train, mut limited) = (project.command("out", &REPEATABLE), Command::new("sh"));
+    limited
+        .args(["-c", "trap '' XFSZ; ulimit -f 160; exec \"$@\"", "sh"])
+        .arg(train.get_program())
+        .args(train.get_args());
+    let outcome = run(limited.current_dir(project.path("")));
+    assert!(
+        outcome.status == Some(1) && outcome.stderr.contains("the artifact store: File too large"),
+        "{}",
+        outcome.stderr
+    );
+    assert!(project.train("out", &REPEATABLE).stderr.starts_with("Resuming out"));
+    project.assert_same_run("out", "undisturbed");
 }

@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use super::{Project, column, run};
+use crate::project::{Project, column, run};
 use crate::support::*;
 
 fn printed(project: &Project, arguments: &str) -> Value {

@@ -6,8 +6,8 @@ use forage_proto::v1::reward_service_server::RewardServiceServer;
 use forage_service::server::Server;
 use serde_json::{Value, json};
 
-use super::{Project, column, run};
 use crate::http;
+use crate::project::{Project, column, run};
 
 #[allow(dead_code)]
 #[path = "../../proto/examples/brevity_reward.rs"]

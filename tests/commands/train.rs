@@ -6,7 +6,7 @@ use forage_model::tensors;
 use serde_json::{Value, from_value, json};
 use tch::Kind;
 
-use super::{Project, column, run};
+use crate::project::{Project, column, run};
 use crate::support::*;
 
 #[test]

@@ -1,5 +1,6 @@
 use std::fs;
 
+use forage_core::job::JobSpec;
 use forage_core::recipe::Recipe;
 use forage_model::encoder::BertScorer;
 use forage_retriever_svc::Method;
@@ -17,7 +18,7 @@ async fn bertscore_matches_the_package() {
         let mut recipe = Recipe::default();
         from_hub(model);
         (recipe.eval.bertscore_model, recipe.eval.bertscore_layer) = (Some(model.into()), layer);
-        let (scorer, mut scores) = (BertScorer::load(&recipe).await.unwrap().unwrap(), Vec::new());
+        let (scorer, mut scores) = (BertScorer::load(&JobSpec::of_recipe(recipe)).await.unwrap().unwrap(), Vec::new());
         for (candidate, references) in pairs.clone() {
             scores.push(scorer.best_f1(candidate, references).await.unwrap());
         }
@@ -29,7 +30,7 @@ async fn bertscore_matches_the_package() {
 
 #[tokio::test]
 async fn contrievers_pickled_weights_load_and_its_preset_leaves_embeddings_raw() {
-    let Method::Dense(embedder) = Method::load(&dense_recipe(&tiny_contriever()), 1).await.unwrap() else {
+    let Method::Dense(embedder) = Method::load(&dense_spec(&tiny_contriever()), 1).await.unwrap() else {
         unreachable!()
     };
     let texts = from_value(fixture_json("encoders.json")["contriever_texts"].clone()).unwrap();
@@ -47,7 +48,7 @@ async fn damaged_pickled_weights_are_named() {
     let whole = fs::read(&weights).unwrap();
     for length in [0, 100, whole.len() - 30] {
         fs::write(&weights, &whole[..length]).unwrap();
-        let error = Method::load(&dense_recipe(folder.path().to_str().unwrap()), 1).await.err().unwrap();
+        let error = Method::load(&dense_spec(folder.path().to_str().unwrap()), 1).await.err().unwrap();
         assert!(error.to_string().contains("pytorch_model.bin: "), "{error}");
     }
 }

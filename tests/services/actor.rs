@@ -44,21 +44,17 @@ fn task(id: &str) -> Task {
 
 async fn actor(recipe: &Recipe, judge: Option<&Server>) -> (Server, Actor) {
     let (server, retriever) = serve_retriever(Method::Bm25, None, 100).await;
-    let (protocol, judge) =
-        (Arc::new(protocol(&tiny_folder(), recipe)), judge.map(|judge| client::judge(judge.channel())));
-    (
-        server,
-        Actor {
-            recipe: Arc::new(recipe.clone()),
-            protocol,
-            engine: engine(tiny(true)),
-            retriever,
-            judge,
-            eval_judge: None,
-            remote_rewards: [].into(),
-            bertscore: None,
-        },
-    )
+    let actor = Actor {
+        job_id: String::new(),
+        recipe: Arc::new(recipe.clone()),
+        protocol: Arc::new(protocol(&tiny_folder(), recipe)),
+        engine: engine(tiny(true)),
+        retriever,
+        judge: client::judge(judge.unwrap_or(&server).pool()),
+        remote_rewards: [].into(),
+        bertscore: None,
+    };
+    (server, actor)
 }
 
 async fn perform(actor: &Actor, task: &Task) -> Group {

@@ -21,7 +21,7 @@ fn corpus() -> Vec<Passage> {
 }
 
 async fn dense() -> Method {
-    Method::load(&dense_recipe(&tiny_contriever()), 1).await.unwrap()
+    Method::load(&dense_spec(&tiny_contriever()), 1).await.unwrap()
 }
 
 /// Stops after `count` passages, as a kill would.
@@ -97,12 +97,11 @@ async fn an_index_refuses_another_encoder_a_cut_file_and_a_newer_format() {
     let refusal = |method: Method| DiskIndex::open(folder.path(), method).err().unwrap().to_string();
     from_hub(E5);
     assert!(
-        refusal(Method::load(&dense_recipe(E5), 1).await.unwrap())
-            .contains("and intfloat/e5-small-v2 has other weights")
+        refusal(Method::load(&dense_spec(E5), 1).await.unwrap()).contains("and intfloat/e5-small-v2 has other weights")
     );
     assert!(refusal(Method::Bm25).contains("it is a dense index"));
-    let mut prefixed = dense_recipe(&tiny_contriever());
-    prefixed.retrieval.passage_prefix = Some("passage: ".into());
+    let mut prefixed = dense_spec(&tiny_contriever());
+    prefixed.recipe.retrieval.passage_prefix = Some("passage: ".into());
     assert!(refusal(Method::load(&prefixed, 1).await.unwrap()).contains("its encoder was used with"));
     assert!(
         build(folder.path(), &method, Precision::F16, "1/1", 0).unwrap_err().to_string().contains("another precision")

@@ -15,7 +15,7 @@ use crate::support::*;
 
 async fn serve(judge: Judge) -> (Server, JudgeClient) {
     let server = Server::on_loopback(judge.into_server()).await.unwrap();
-    let client = client::judge(server.channel());
+    let client = client::judge(server.pool());
     (server, client)
 }
 
@@ -25,6 +25,7 @@ async fn grade(client: &JudgeClient, example: &Example, responses: &[&str]) -> V
         narrative: example.narrative.clone(),
         rubric: example.rubric.clone().to_wire(),
         responses: responses.iter().map(|text| text.to_string()).collect(),
+        ..Default::default()
     };
     client.clone().grade(request).await.unwrap().into_inner().grades
 }

@@ -22,6 +22,6 @@ async fn serve_retriever(
 
 async fn serve_corpus(method: Method, corpus: Option<Corpus>, cached_passages: usize) -> (Server, RetrieverClient) {
     let server = Server::on_loopback(Retriever::new(method, corpus, cached_passages).into_server()).await.unwrap();
-    let client = client::retriever(server.channel());
+    let client = client::retriever(server.pool());
     (server, client)
 }

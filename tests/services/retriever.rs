@@ -15,11 +15,11 @@ pub const CORPUS: Scope = Scope::Corpus(Corpus {});
 
 async fn dense() -> Method {
     from_hub(E5);
-    Method::load(&dense_recipe(E5), 1).await.unwrap()
+    Method::load(&dense_spec(E5), 1).await.unwrap()
 }
 
 async fn put(client: &RetrieverClient, texts: &[&str]) -> Scope {
-    let request = PutProfileRequest { passages: passages(texts).to_wire() };
+    let request = PutProfileRequest { passages: passages(texts).to_wire(), ..Default::default() };
     Scope::ProfileKey(client.clone().put_profile(request).await.unwrap().into_inner().profile_key)
 }
 
@@ -29,7 +29,10 @@ pub async fn scored(
     query: &str,
     top_k: u32,
 ) -> Result<Vec<(String, f32)>, Code> {
-    let found = client.clone().search(SearchRequest { query: query.into(), top_k, scope: Some(scope.clone()) }).await;
+    let found = client
+        .clone()
+        .search(SearchRequest { query: query.into(), top_k, scope: Some(scope.clone()), ..Default::default() })
+        .await;
     let hits = found.map_err(|status| status.code())?.into_inner().hits;
     Ok(hits.into_iter().map(|hit| (hit.passage.unwrap().text, hit.score)).collect())
 }
@@ -98,7 +101,7 @@ async fn a_server_reports_its_health() {
     let (server, _) = serve_retriever(Method::Bm25, None, 1).await;
     let request = HealthCheckRequest { service: "forage.v1.RetrieverService".into() };
     assert_eq!(
-        HealthClient::new(server.channel()).check(request).await.unwrap().get_ref().status(),
+        HealthClient::new(server.pool()).check(request).await.unwrap().get_ref().status(),
         ServingStatus::Serving
     );
 }

@@ -1,5 +1,6 @@
 //! `forage bench`: speed and memory on generated input.
 
+mod coordinator;
 mod reader;
 mod search;
 mod words;
@@ -18,12 +19,15 @@ use crate::progress::Progress;
 pub struct Arguments {
     #[arg(long)]
     workload: Workload,
-    /// Megabytes for reader, passages for bm25, vectors for dense [default: 1000, 1000000, 200000]
+    /// Megabytes for reader, passages for bm25, vectors for dense, seconds for coordinator [default: 1000, 1000000, 200000, 60]
     #[arg(long, value_parser = clap::value_parser!(u32).range(1..))]
     size: Option<u32>,
     /// How dense stores its vectors: f32, f16 or i8
     #[arg(long, default_value = "f16")]
     precision: Precision,
+    /// The Redis server for coordinator. Its store goes under TMPDIR
+    #[arg(long, value_name = "URL", required_if_eq("workload", "coordinator"))]
+    redis: Option<String>,
     /// Print one JSON object
     #[arg(long)]
     json: bool,
@@ -37,6 +41,8 @@ enum Workload {
     Bm25,
     /// Build a vector index, and compare it with exact search
     Dense,
+    /// Serve 256 simulated actors from one coordinator
+    Coordinator,
 }
 
 pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
@@ -47,6 +53,9 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
         Workload::Reader => reader::measure(scratch.path(), size(1000))?,
         Workload::Bm25 => search::bm25(scratch.path(), size(1_000_000)).await?,
         Workload::Dense => search::dense(scratch.path(), size(200_000), arguments.precision)?,
+        Workload::Coordinator => {
+            coordinator::measure(scratch.path(), &arguments.redis.unwrap_or_default(), size(60)).await?
+        }
     };
     (figures["start_memory_mb"], figures["peak_memory_mb"]) = (json!(at_start), json!(peak_memory_mb()));
     progress.finish();
@@ -60,8 +69,12 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
 }
 
 fn peak_memory_mb() -> Option<u64> {
-    let status = std::fs::read_to_string("/proc/self/status").ok()?;
-    let kibibytes: u64 = status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()?;
+    memory_mb(std::process::id(), "VmHWM:")
+}
+
+fn memory_mb(process: u32, field: &str) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    let kibibytes: u64 = status.split_once(field)?.1.split_whitespace().next()?.parse().ok()?;
     Some(kibibytes * 1024 / 1_000_000)
 }
 

@@ -44,11 +44,16 @@ pub async fn bm25(folder: &Path, passages: usize) -> Result<Value, Failure> {
     built?;
 
     let retriever = Retriever::new(Method::Bm25, Some(Corpus::Disk(DiskIndex::open(folder, Method::Bm25)?)), 0);
-    let server = Server::on_loopback(retriever.into_server()).await.map_err(Failure::run)?;
-    let (mut client, mut words) = (client::retriever(server.channel()), Words::new("queries"));
+    let server = Server::on_loopback(retriever.into_server()).await?;
+    let (mut client, mut words) = (client::retriever(server.pool()), Words::new("queries"));
     let (mut milliseconds, mut hits) = (Vec::new(), 0);
     for length in (4..=14).cycle().take(QUERIES) {
-        let request = SearchRequest { query: words.text(length), top_k: 3, scope: Some(Scope::Corpus(v1::Corpus {})) };
+        let request = SearchRequest {
+            query: words.text(length),
+            top_k: 3,
+            job_id: String::new(),
+            scope: Some(Scope::Corpus(v1::Corpus {})),
+        };
         let started = Instant::now();
         hits += client.search(request).await?.into_inner().hits.len();
         milliseconds.push(1e3 * started.elapsed().as_secs_f64());

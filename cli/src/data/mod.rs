@@ -1,5 +1,6 @@
 //! `forage data`.
 
+#[cfg(feature = "engine")]
 mod rewrite;
 
 use std::path::PathBuf;
@@ -24,6 +25,7 @@ pub enum Command {
         corpus: bool,
     },
     /// Print a data set with a model's rewrite of each question that has none
+    #[cfg(feature = "engine")]
     Rewrite(rewrite::Arguments),
     /// Print synthetic personalized questions, like the quick start's
     Synthesize {
@@ -36,10 +38,12 @@ pub enum Command {
     },
 }
 
+#[cfg_attr(not(feature = "engine"), allow(unused_variables))]
 pub async fn run(command: Command, progress: &Progress) -> Result<(), Failure> {
     let mut out = Printer::new();
     let outcome = match command {
         Command::Show { files, corpus } => show(&files, corpus, &mut out).await,
+        #[cfg(feature = "engine")]
         Command::Rewrite(arguments) => rewrite::run(arguments, progress, &mut out).await,
         Command::Synthesize { split, rows, seed } => synthetic::generate(&split, rows as usize, seed)
             .iter()

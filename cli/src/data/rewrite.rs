@@ -68,7 +68,8 @@ struct Writer {
 
 impl Writer {
     async fn load(recipe: Recipe) -> Result<Self, Failure> {
-        let (prompts, placement) = (settings::prompts(&recipe)?, Placement::of(&recipe.model)?);
+        let (prompts, placement) =
+            (settings::spec(recipe.clone())?.prompts().map_err(Failure::input)?, Placement::of(&recipe.model)?);
         let folder = ModelFolder::find(&recipe.model.name, &recipe.model.revision).await?;
         let codec = Arc::new(ChatTokenizer::load(&folder)?);
         let engine = Engine::for_recipe(&recipe, Decoder::open(folder, placement).await?, recipe.actor.kv_cache_mb)?;

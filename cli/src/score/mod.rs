@@ -8,6 +8,7 @@ use std::path::PathBuf;
 
 use forage_core::evaluation::{Measured, Response, Summary, score_file};
 use forage_core::example::Example;
+use forage_core::job::JobSpec;
 use forage_core::recipe::Recipe;
 use forage_data::{DataError, for_each_example, read_responses, read_scores};
 use forage_model::encoder::BertScorer;
@@ -77,7 +78,7 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
         }
         write_file(path, format!("{:#}\n", score_file(&graded)).as_bytes())?;
     }
-    if let Some(scorer) = BertScorer::load(&recipe).await? {
+    if let Some(scorer) = BertScorer::load(&JobSpec::of_recipe(recipe.clone())).await? {
         progress.count("BERTScore", questions.len() as u64);
         for Question { example, response, measured } in &mut questions {
             if let Some(Response { output, .. }) = response.clone().filter(|_| !example.answers.is_empty()) {

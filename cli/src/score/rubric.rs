@@ -1,13 +1,13 @@
 //! Grading saved answers.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use forage_core::evaluation::{QuestionScore, Response};
 use forage_core::recipe::{JudgeBackend, Recipe};
 use forage_judge_svc::Judge;
+use forage_service::client;
+use forage_service::grading::Grader;
 use forage_service::server::Server;
-use forage_service::{client, grading};
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::Question;
@@ -28,19 +28,17 @@ pub async fn grade(
     if recipe.eval_judge().backend == JudgeBackend::Similarity {
         progress.say("Grading by similarity, a stand-in. For the paper's metric, set judge.backend and judge.model");
     }
-    let judge = Judge::load(recipe, recipe.eval_judge(), Arc::new(settings::prompts(recipe)?)).await?;
-    let server = Server::on_loopback(judge.into_server()).await.map_err(Failure::run)?;
-    let (judge, limit) = (client::judge(server.channel()), Duration::from_secs(recipe.actor.call_seconds));
+    let server = Server::on_loopback(Judge::load(&settings::spec(recipe.clone())?, true).await?.into_server()).await?;
+    let limit = Duration::from_secs(recipe.actor.call_seconds);
+    let grader = Grader { judge: client::judge(server.pool()), job_id: String::new(), limit };
     progress.count("grading", questions.len() as u64);
     let grade = async |Question { example, response, measured }: &mut Question| {
         let verdicts = match response.as_ref().filter(|response| !response.output.is_empty()) {
-            Some(Response { output, .. }) => {
-                grading::grade(&judge, example, std::slice::from_ref(output), limit).await.remove(0)
-            }
+            Some(Response { output, .. }) => grader.grade(example, std::slice::from_ref(output), true).await.remove(0),
             None => Ok(Vec::new()),
         };
-        let verdicts =
-            verdicts.map_err(|cause| Failure::run(format!("the judge failed on {:?}: {cause}", example.id)))?;
+        let verdicts = verdicts
+            .map_err(|cause| Failure::run(format!("the judge failed on {:?}: {}", example.id, cause.message())))?;
         let score = QuestionScore::new(&example.id, example.rubric.iter().map(|each| each.aspect.clone()), &verdicts);
         measured.set("rubric", score.score);
         progress.advance();

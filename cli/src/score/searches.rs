@@ -4,6 +4,7 @@ use std::path::PathBuf;
 
 use clap::ValueEnum;
 use forage_core::evaluation::Measured;
+use forage_core::job::JobSpec;
 use forage_core::recipe::Recipe;
 use forage_data::read_examples;
 use forage_retriever_svc::Retriever;
@@ -18,14 +19,12 @@ pub enum Query {
 }
 
 /// Over the rows that have such a query, a gold passage and an answer.
-pub async fn measure(files: &[PathBuf], query: Query, mut recipe: Recipe) -> Result<Vec<Measured>, Failure> {
+pub async fn measure(files: &[PathBuf], query: Query, recipe: Recipe) -> Result<Vec<Measured>, Failure> {
     if recipe.retrieval.is_personal() {
         return Err(Failure::input("--search needs retrieval.corpus, retrieval.index or retrieval.url"));
     }
-    if let Some(corpus) = &mut recipe.retrieval.corpus {
-        *corpus = locate(corpus).await?;
-    }
-    let (retriever, top_k, mut all) = (Retriever::load(&recipe).await?, recipe.retrieval.top_k, Vec::new());
+    let (top_k, mut all) = (recipe.retrieval.top_k, Vec::new());
+    let retriever = Retriever::load(&JobSpec::of_recipe(recipe)).await?;
     for file in files {
         for example in read_examples(&locate(file).await?)? {
             let text = if matches!(query, Query::Question) { Some(example.question) } else { example.rewrite };

@@ -1,267 +1,245 @@
-//! The job as a pure state machine. The methods in `decide` turn a request and the time into events, and
-//! [`State::apply`] folds events in, both live and when the journal is replayed.
-//!
-//! Leases are the only thing not journalled: after a restart, every unfinished task is simply waiting again.
+//! The cluster as a pure state machine. Each method takes a request and the time, and records events. The same events
+//! rebuild the state when the journal is replayed. Workers and leases are not journalled: they report in again.
 
-mod decide;
 mod event;
+mod job;
+mod order;
+mod workers;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use forage_core::recipe::Recipe;
-use forage_core::task::{Artifact, Purpose, Weights};
-use forage_core::trajectory::NonPersonalized;
+use forage_core::job::JobSpec;
+use forage_core::task::{Artifact, Task};
+use serde::{Deserialize, Serialize};
 
-pub use self::decide::{Commit, LeaseId};
-pub use self::event::{Event, Report, Round, TaskId};
-use crate::Examples;
+pub use self::event::{Dataset, Entry, Event, Gathered, Hold, Record, Report, Round, Row, TaskId};
+pub use self::job::{Batch, Commit, Job, Outcome, Pick, mean_reward};
+pub use self::order::Order;
+pub use self::workers::{Assignment, Heartbeat, Role, Worker};
 
-/// The newest, and one to fall back on.
-const CHECKPOINTS_KEPT: usize = 2;
-
-pub struct State {
-    recipe: Arc<Recipe>,
-    examples: Arc<Examples>,
-    rounds: BTreeMap<Round, Vec<Slot>>,
-    /// The newest version whose batch has been opened.
-    opened: u32,
-    demonstration_picks: u64,
-    training_picks: u64,
-    evaluated: Option<u32>,
-    initial: Option<Weights>,
-    latest: Option<Weights>,
-    reference: Option<Weights>,
-    checkpoints: BTreeMap<u32, Artifact>,
-    answers: HashMap<String, NonPersonalized>,
-    reports: Vec<Report>,
-
-    waiting: BTreeSet<TaskId>,
-    leases: BTreeMap<LeaseId, Lease>,
-    next_lease: LeaseId,
-    set_aside_in_a_row: usize,
-    /// When the last update or evaluation ended.
-    lap_start: Duration,
-    failure: Option<String>,
+#[derive(Clone, Default)]
+pub struct Timing {
+    /// How long a worker or a lease may go without a heartbeat.
+    pub silence: Duration,
+    /// How long a new leader only confirms the workers' own assignments, so that no job changes hands needlessly.
+    pub grace: Duration,
+    /// Differs between leaders, so that an earlier one's leases are never taken for this one's.
+    pub term: String,
 }
 
-struct Slot {
-    pick: u64,
-    failures: u32,
-    outcome: Outcome,
+#[derive(Default, Serialize, Deserialize)]
+pub struct Cluster {
+    jobs: BTreeMap<String, Job>,
+    turns: u64,
+    #[serde(skip)]
+    live: Live,
 }
 
-#[derive(PartialEq)]
-enum Outcome {
-    Pending,
-    Gathered(Artifact),
-    Dropped,
+#[derive(Default)]
+struct Live {
+    timing: Timing,
+    workers: BTreeMap<String, Worker>,
+    leases: u64,
+    unwritten: Vec<Entry>,
+    recorded: u64,
+    news: u64,
 }
 
-struct Lease {
-    task: TaskId,
-    policy: Option<Weights>,
-    deadline: Duration,
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum Refusal {
+    #[error("there is no such job")]
+    NoJob,
+    #[error("the job is {0}")]
+    Ended(&'static str),
+    #[error("the job has another learner")]
+    OtherLearner,
+    #[error("that version's batch is not ready")]
+    NotReady,
 }
 
-impl Slot {
-    fn new(pick: u64) -> Self {
-        Self { pick, failures: 0, outcome: Outcome::Pending }
-    }
+/// A lease's id starts with its job's.
+pub fn job_of_lease(lease_id: &str) -> &str {
+    lease_id.split('/').next().unwrap_or_default()
 }
 
-fn groups(slots: &[Slot]) -> Vec<Artifact> {
-    let gathered = |slot: &Slot| if let Outcome::Gathered(group) = &slot.outcome { Some(group.clone()) } else { None };
-    slots.iter().filter_map(gathered).collect()
-}
-
-impl State {
-    pub fn new(recipe: Arc<Recipe>, examples: Arc<Examples>) -> Self {
-        Self {
-            recipe,
-            examples,
-            rounds: BTreeMap::new(),
-            opened: 0,
-            demonstration_picks: 0,
-            training_picks: 0,
-            evaluated: None,
-            initial: None,
-            latest: None,
-            reference: None,
-            checkpoints: BTreeMap::new(),
-            answers: HashMap::new(),
-            reports: Vec::new(),
-            waiting: BTreeSet::new(),
-            leases: BTreeMap::new(),
-            next_lease: 0,
-            set_aside_in_a_row: 0,
-            lap_start: Duration::ZERO,
-            failure: None,
-        }
+impl Cluster {
+    /// The state after a snapshot, if there is one, and the entries since. Its clock starts at 0.
+    pub fn restore(
+        snapshot: Option<&[u8]>,
+        entries: impl IntoIterator<Item = Entry>,
+        timing: Timing,
+    ) -> serde_json::Result<Self> {
+        let mut cluster: Self = snapshot.map(serde_json::from_slice).transpose()?.unwrap_or_default();
+        entries.into_iter().for_each(|entry| cluster.apply(entry));
+        cluster.jobs.values_mut().for_each(Job::start_afresh);
+        cluster.live = Live { timing, ..Live::default() };
+        Ok(cluster)
     }
 
-    pub fn apply(&mut self, event: Event) {
-        match event {
-            Event::Seeded { weights } => {
-                self.initial = Some(Weights { version: 0, artifact: weights });
-                self.latest = self.initial.clone();
-                self.reference = self.initial.clone().filter(|_| self.recipe.warm_start.steps == 0);
+    fn apply(&mut self, Entry { job: id, event }: Entry) {
+        self.turns += u64::from(matches!(event, Event::Submitted { .. } | Event::Resumed {}));
+        match (event, self.jobs.get_mut(&id)) {
+            (Event::Submitted { record, spec }, _) => drop(self.jobs.insert(id, Job::new(record, spec, self.turns))),
+            (Event::Purged {}, _) => drop(self.jobs.remove(&id)),
+            (event, Some(job)) => {
+                job.turn = if event == (Event::Resumed {}) { self.turns } else { job.turn };
+                job.apply(event);
             }
-            Event::Opened { round, first_pick, tasks } => {
-                self.rounds.insert(round, (first_pick..).take(tasks).map(Slot::new).collect());
-                self.waiting.extend((0..tasks).map(|index| TaskId { round, index }));
-                if let Round::Update(version) = round {
-                    self.opened = version;
-                    self.note_picks(round, first_pick + tasks as u64);
-                }
+            (_, None) => {}
+        }
+    }
+
+    /// Applies the events and whatever follows from them, and queues them all for the journal.
+    fn record(&mut self, id: &str, events: impl IntoIterator<Item = Event>, now: Duration) {
+        let (mut events, mut is_news) = (Vec::from_iter(events).into_iter(), false);
+        while let Some(event) = events.next().or_else(|| self.jobs.get_mut(id)?.advance(now)) {
+            // Hundreds of calls may be waiting, and one more group rarely matters to any of them.
+            let matters = |job: &Job| job.batch(job.version() + 1).is_some();
+            let is_routine = matches!(event, Event::Gathered { .. } | Event::Answered { .. } | Event::Archived { .. });
+            let entry = Entry { job: id.to_owned(), event };
+            self.live.unwritten.push(entry.clone());
+            self.live.recorded += 1;
+            self.apply(entry);
+            is_news |= !is_routine || self.jobs.get(id).is_some_and(matters);
+        }
+        if is_news {
+            self.live.news += 1;
+            self.assign(now);
+        }
+    }
+
+    /// The entries that the journal has yet to get. No reply may leave before those recorded so far are durable.
+    pub fn take_unwritten(&mut self) -> Vec<Entry> {
+        std::mem::take(&mut self.live.unwritten)
+    }
+
+    /// How many entries this leader has recorded.
+    pub fn recorded(&self) -> u64 {
+        self.live.recorded
+    }
+
+    /// Changes whenever a waiting call may have something new to find.
+    pub fn news(&self) -> u64 {
+        self.live.news
+    }
+
+    /// Deleted ones too.
+    pub fn all_jobs(&self) -> &BTreeMap<String, Job> {
+        &self.jobs
+    }
+
+    pub fn jobs(&self) -> impl Iterator<Item = (&String, &Job)> {
+        self.jobs.iter().filter(|(_, job)| job.hold != Some(Hold::Deleted))
+    }
+
+    pub fn job(&self, id: &str) -> Result<&Job, Refusal> {
+        self.jobs.get(id).filter(|job| job.hold != Some(Hold::Deleted)).ok_or(Refusal::NoJob)
+    }
+
+    /// What happens as time passes: silent workers and overdue leases are given up on.
+    pub fn tick(&mut self, now: Duration) {
+        let silent_since = now.saturating_sub(self.live.timing.silence);
+        self.drop_silent_workers(silent_since, now);
+        let runnable = self.jobs.iter().filter(|(_, job)| job.is_runnable());
+        for (id, expired) in
+            runnable.map(|(id, job)| (id.clone(), job.expired_leases(now, silent_since))).collect::<Vec<_>>()
+        {
+            for lease in expired {
+                let event = self.jobs.get_mut(&id).and_then(|job| job.expire(&lease, now));
+                self.record(&id, event, now);
+                self.live.news += 1;
             }
-            Event::Gathered { task, group } => self.update_slot(task, |slot| slot.outcome = Outcome::Gathered(group)),
-            Event::Answered { example_id, answer } => drop(self.answers.insert(example_id, answer)),
-            Event::Failed { task } => self.update_slot(task, |slot| slot.failures += 1),
-            Event::SetAside { task, example_id, reason, replacement } => {
-                self.reports.push(Report::SetAside { example_id, reason });
-                match replacement {
-                    Some(pick) => {
-                        self.update_slot(task, |slot| *slot = Slot::new(pick));
-                        self.note_picks(task.round, pick + 1);
-                    }
-                    None => self.update_slot(task, |slot| slot.outcome = Outcome::Dropped),
-                }
-            }
-            Event::Evaluated { version, seconds } => {
-                let slots = self.rounds.remove(&Round::Eval(version)).unwrap_or_default();
-                let (own, swapped) = slots.split_at(self.examples.eval_count().min(slots.len()));
-                self.reports.push(Report::Evaluated {
-                    version,
-                    groups: groups(own),
-                    swapped: groups(swapped),
-                    seconds,
-                });
-                self.evaluated = Some(version);
-            }
-            Event::Committed { weights, checkpoint, stats, seconds } => {
-                let version = weights.version;
-                if let Some(slots) = self.rounds.remove(&Round::Update(version)) {
-                    self.reports.push(Report::Updated { version, groups: groups(&slots), stats, seconds });
-                }
-                self.checkpoints.extend(checkpoint.map(|checkpoint| (version, checkpoint)));
-                if self.checkpoints.len() > CHECKPOINTS_KEPT {
-                    self.checkpoints.pop_first();
-                }
-                if version == self.recipe.warm_start.steps {
-                    self.reference = Some(weights.clone());
-                }
-                if version >= self.version() {
-                    self.latest = Some(weights);
-                }
-            }
+            self.record(&id, None, now);
+        }
+        self.assign(now);
+    }
+
+    /// A job that exists already is left as it is.
+    pub fn submit(&mut self, id: &str, record: Record, spec: JobSpec, now: Duration) {
+        if !self.jobs.contains_key(id) {
+            self.record(id, [Event::Submitted { record: record.into(), spec: spec.into() }], now);
         }
     }
 
-    /// Changes a task, and puts it in line again if it is still to be done.
-    fn update_slot(&mut self, task: TaskId, change: impl FnOnce(&mut Slot)) {
-        let Some(slot) = self.rounds.get_mut(&task.round).and_then(|slots| slots.get_mut(task.index)) else { return };
-        change(slot);
-        if slot.outcome == Outcome::Pending {
-            self.waiting.insert(task);
-        } else {
-            self.waiting.remove(&task);
+    pub fn amend(&mut self, id: &str, spec: Arc<JobSpec>, now: Duration) -> Result<(), Refusal> {
+        let changed = self.job(id)?.spec != spec;
+        self.record(id, changed.then_some(Event::Amended { spec }), now);
+        Ok(())
+    }
+
+    /// Pauses, fails, cancels or deletes a job.
+    pub fn hold(&mut self, id: &str, hold: Hold, now: Duration) -> Result<(), Refusal> {
+        let job = self.job(id)?;
+        match (&job.hold, &hold) {
+            (_, Hold::Deleted) => {}
+            (Some(held), _) if std::mem::discriminant(held) == std::mem::discriminant(&hold) => return Ok(()),
+            (Some(Hold::Cancelled), _) => return Err(Refusal::Ended("cancelled")),
+            (None, _) if job.is_finished() => return Err(Refusal::Ended("finished")),
+            _ => {}
         }
+        self.record(id, [Event::Held { hold }], now);
+        Ok(())
     }
 
-    fn note_picks(&mut self, round: Round, total: u64) {
-        match self.purpose(round) {
-            Purpose::Demonstrate => self.demonstration_picks = total,
-            Purpose::Train => self.training_picks = total,
-            Purpose::Evaluate => {}
+    pub fn resume(&mut self, id: &str, now: Duration) -> Result<(), Refusal> {
+        let is_held = match self.job(id)?.hold {
+            Some(Hold::Cancelled) => return Err(Refusal::Ended("cancelled")),
+            ref hold => hold.is_some(),
+        };
+        self.record(id, is_held.then_some(Event::Resumed {}), now);
+        Ok(())
+    }
+
+    pub fn lease(&mut self, id: &str, worker: &str, now: Duration) -> Option<(String, Task<Pick>)> {
+        let lease_id = format!("{id}/{}.{}", self.live.timing.term, self.live.leases);
+        let task = self.jobs.get_mut(id)?.lease(&lease_id, worker, now)?;
+        self.live.leases += 1;
+        Some((lease_id, task))
+    }
+
+    pub fn has_lease(&self, lease_id: &str) -> bool {
+        self.jobs.get(job_of_lease(lease_id)).is_some_and(|job| job.has_lease(lease_id))
+    }
+
+    pub fn finish(&mut self, lease_id: &str, outcome: Outcome, now: Duration) {
+        let id = job_of_lease(lease_id);
+        let Some(job) = self.jobs.get_mut(id) else { return };
+        // The task may be free again, or its worker may have been kept from others.
+        self.live.news += u64::from(job.has_lost_tasks() || matches!(outcome, Outcome::Unplayed));
+        let events = job.finish(lease_id, outcome);
+        self.record(id, events, now);
+    }
+
+    /// A job that is paused or has lost its learner still accepts that learner's last update and checkpoint.
+    pub fn commit(&mut self, id: &str, worker: &str, commit: Commit, now: Duration) -> Result<(), Refusal> {
+        if self.job(id)?.hold == Some(Hold::Cancelled) {
+            return Err(Refusal::Ended("cancelled"));
         }
-    }
-
-    fn purpose(&self, round: Round) -> Purpose {
-        match round {
-            Round::Eval(_) => Purpose::Evaluate,
-            Round::Update(version) if self.recipe.is_warm_start(version) => Purpose::Demonstrate,
-            Round::Update(_) => Purpose::Train,
+        if self.workers_on(id, Role::Learner).any(|learner| learner != worker) {
+            return Err(Refusal::OtherLearner);
         }
+        let event = self.jobs.get_mut(id).and_then(|job| job.commit(commit, now)).ok_or(Refusal::NotReady)?;
+        self.record(id, [event], now);
+        Ok(())
     }
 
-    /// How many updates are committed.
-    pub fn version(&self) -> u32 {
-        self.latest.as_ref().map_or(0, |weights| weights.version)
+    pub fn archived(&mut self, id: &str, reports: usize, now: Duration) {
+        let is_more = self.job(id).is_ok_and(|job| (job.archived + 1..=job.report_count()).contains(&reports));
+        self.record(id, is_more.then_some(Event::Archived { reports }), now);
     }
 
-    pub fn initial(&self) -> Option<&Weights> {
-        self.initial.as_ref()
+    pub fn purged(&mut self, id: &str, now: Duration) {
+        let is_deleted = self.jobs.get(id).is_some_and(|job| job.hold == Some(Hold::Deleted));
+        self.record(id, is_deleted.then_some(Event::Purged {}), now);
     }
 
-    pub fn latest(&self) -> Option<&Weights> {
-        self.latest.as_ref()
-    }
-
-    pub fn reference(&self) -> Option<&Weights> {
-        self.reference.as_ref()
-    }
-
-    /// Newest first.
-    pub fn checkpoints(&self) -> Vec<Weights> {
-        self.checkpoints
-            .iter()
-            .rev()
-            .map(|(&version, artifact)| Weights { version, artifact: artifact.clone() })
-            .collect()
-    }
-
-    pub fn reports(&self) -> &[Report] {
-        &self.reports
-    }
-
-    pub fn failure(&self) -> Option<&str> {
-        self.failure.as_deref()
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.version() >= self.recipe.final_version() && !self.evaluation_is_due()
-    }
-
-    /// The groups that make `version`, in the order of their tasks, once they are all in and it is their turn.
-    pub fn batch(&self, version: u32) -> Option<Vec<Artifact>> {
-        if version == self.version() + 1 && !self.evaluation_is_due() {
-            return self.complete_round(Round::Update(version)).map(groups);
-        }
-        self.reports.iter().rev().find_map(|report| match report {
-            Report::Updated { version: made, groups, .. } if *made == version => Some(groups.clone()),
-            _ => None,
-        })
-    }
-
-    fn complete_round(&self, round: Round) -> Option<&[Slot]> {
-        let slots = self.rounds.get(&round)?;
-        slots.iter().all(|slot| slot.outcome != Outcome::Pending).then_some(slots)
-    }
-
-    fn evaluation_is_due(&self) -> bool {
-        let Some(step) = self.recipe.step_of(self.version()) else { return false };
-        let scheduled = step.is_multiple_of(self.recipe.eval.every) || step == self.recipe.train.steps;
-        let begun = self.rounds.contains_key(&Round::Eval(self.version()));
-        begun || (scheduled && self.examples.eval_count() > 0 && self.evaluated != Some(self.version()))
-    }
-
-    /// The weights and checkpoints that someone may still ask for.
-    pub fn weights_in_use(&self) -> BTreeSet<Artifact> {
-        let leased = self.leases.values().filter_map(|lease| lease.policy.as_ref());
-        let weights =
-            leased.chain(&self.initial).chain(&self.latest).chain(&self.reference).map(|weights| &weights.artifact);
-        weights.chain(self.checkpoints.values()).cloned().collect()
-    }
-
-    /// Every group ever gathered. They are the run's record, and what a recovering learner replays.
-    pub fn groups_in_use(&self) -> BTreeSet<Artifact> {
-        let reported = self.reports.iter().flat_map(|report| match report {
-            Report::Updated { groups, .. } => groups.clone(),
-            Report::Evaluated { groups, swapped, .. } => [groups.as_slice(), swapped].concat(),
-            Report::SetAside { .. } => Vec::new(),
-        });
-        reported.chain(self.rounds.values().flat_map(|slots| groups(slots))).collect()
+    /// The weights and checkpoints that can be deleted, by job.
+    pub fn take_garbage(&mut self) -> Vec<(String, Artifact)> {
+        let of_job = |(id, job): (&String, &mut Job)| {
+            job.take_garbage().into_iter().map(|each| (id.clone(), each)).collect::<Vec<_>>()
+        };
+        self.jobs.iter_mut().flat_map(of_job).collect()
     }
 }

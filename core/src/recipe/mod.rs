@@ -1,6 +1,7 @@
 //! A recipe: everything that defines a training job. docs/recipes.md explains each key.
 
 mod encoder;
+mod outside;
 mod rules;
 
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 pub use self::encoder::EncoderSpec;
+pub use self::outside::ADAPTER_FILES;
 pub use self::rules::Use;
 use crate::advantage::Baseline;
 use crate::f1::F1;
@@ -230,6 +232,8 @@ table!(Learner {
     activations_mb: usize = 1024,
     head_chunk_tokens: usize = 128,
     checkpoint_every: u32 = 1,
+    /// The newest ones. The best is kept too.
+    checkpoints_kept: usize = 3,
 });
 
 impl Recipe {
@@ -258,6 +262,18 @@ impl Recipe {
 
     pub fn eval_searches(&self) -> usize {
         self.eval.max_searches.unwrap_or(self.rollout.max_searches)
+    }
+
+    pub fn evaluates_at(&self, version: u32) -> bool {
+        let scheduled = |step: u32| step.is_multiple_of(self.eval.every) || step == self.train.steps;
+        self.evaluates() && self.step_of(version).is_some_and(scheduled)
+    }
+
+    /// An evaluated version always gets one, so that the best can be kept.
+    pub fn checkpoints_at(&self, version: u32) -> bool {
+        version.is_multiple_of(self.learner.checkpoint_every)
+            || version == self.final_version()
+            || self.evaluates_at(version)
     }
 
     /// The version of the finished policy: one update per step, the warm start's included.

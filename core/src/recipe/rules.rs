@@ -70,6 +70,7 @@ impl Recipe {
         within!(found, self, 1..=MOST as u64, actor.call_seconds, actor.lease_seconds);
         within!(found, self, 0..=1024, model.threads);
         within!(found, self, 1..=1024, lora.rank);
+        within!(found, self, 2..=1024, learner.checkpoints_kept);
         within!(found, self, 0.001..=10_000.0, lora.alpha, train.max_grad_norm);
         within!(found, self, 0.01..=10.0, rollout.temperature);
         within!(found, self, 0.01..=1.0, rollout.top_p);

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::path::Path;
 
-use forage_core::recipe::Lora;
+use forage_core::recipe::{ADAPTER_FILES, Lora};
 use forage_core::seed::Seed;
 use rand::Rng;
 use serde_json::{Value, json};
@@ -103,8 +103,8 @@ impl Adapter {
 
 /// A PEFT adapter's rank and scale, and its weights as Forage publishes them.
 pub fn read_peft(folder: &Path, config: &DecoderConfig) -> Result<(Lora, Vec<u8>)> {
-    const SETTINGS: &str = "adapter_config.json";
-    const WEIGHTS: &str = "adapter_model.safetensors";
+    const SETTINGS: &str = ADAPTER_FILES[0];
+    const WEIGHTS: &str = ADAPTER_FILES[1];
     let folder = ModelFolder::local(folder);
     let settings: Value = folder.json(SETTINGS)?;
     let is_set = |key: &&str| settings[key] == true || settings[key].as_object().is_some_and(|table| !table.is_empty());

@@ -3,6 +3,7 @@
 mod config;
 mod linear;
 mod lora;
+mod shared;
 
 use forage_core::codec::Token;
 use tch::{Kind, Tensor};
@@ -11,6 +12,7 @@ pub use self::config::DecoderConfig;
 use self::config::Projection;
 use self::linear::Linear;
 pub use self::lora::{Adapter, LayerLora, peft_config, read_peft};
+pub use self::shared::SharedDecoder;
 use crate::attention::{Attention, Segment};
 use crate::hub::ModelFolder;
 use crate::placement::Placement;

@@ -2,7 +2,8 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use forage_core::recipe::{Dtype, Recipe};
+use forage_core::job::JobSpec;
+use forage_core::recipe::Dtype;
 use tch::{Kind, Tensor};
 use tokenizers::Tokenizer;
 
@@ -26,13 +27,14 @@ pub struct BertScorer(Arc<Mutex<Scorer>>);
 
 impl BertScorer {
     /// The scorer that the recipe names, if any.
-    pub async fn load(recipe: &Recipe) -> Result<Option<Self>> {
+    pub async fn load(spec: &JobSpec) -> Result<Option<Self>> {
+        let recipe = &spec.recipe;
         let Some(name) = &recipe.eval.bertscore_model else { return Ok(None) };
         let short_name = name.trim_end_matches('/').rsplit('/').next();
         let tuned = TUNED_LAYERS.iter().find(|(known, _)| short_name == Some(known)).map(|&(_, layer)| layer);
         let (layer, placement) =
             (recipe.eval.bertscore_layer.or(tuned), Placement::new(&recipe.model.device, Dtype::F32)?);
-        let folder = ModelFolder::find(name, "main").await?;
+        let folder = ModelFolder::find(name, spec.revision("bertscore")).await?;
         let scorer = thread::run("loader", 0, move || Scorer::load(&folder, layer, placement)).await?;
         Ok(Some(Self(Arc::new(Mutex::new(scorer)))))
     }

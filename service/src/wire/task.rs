@@ -1,4 +1,5 @@
-use forage_core::task::{Artifact, Purpose, Task, UpdateStats, Weights};
+use forage_core::job::JobSpec;
+use forage_core::task::{Artifact, Checkpoint, Purpose, Task, UpdateStats, Weights};
 use forage_proto::v1;
 use tonic::Status;
 
@@ -32,6 +33,31 @@ impl Wire for Weights {
 
     fn from_wire(message: v1::Weights) -> Result<Self, Status> {
         Ok(Self { version: message.version, artifact: required(message.artifact, "weights.artifact")? })
+    }
+}
+
+impl Wire for Checkpoint {
+    type Message = v1::Checkpoint;
+
+    fn to_wire(self) -> v1::Checkpoint {
+        v1::Checkpoint { weights: Some(self.weights.to_wire()), state: self.state.to_wire() }
+    }
+
+    fn from_wire(message: v1::Checkpoint) -> Result<Self, Status> {
+        Ok(Self { weights: required(message.weights, "checkpoint.weights")?, state: Wire::from_wire(message.state)? })
+    }
+}
+
+impl Wire for JobSpec {
+    type Message = String;
+
+    fn to_wire(self) -> String {
+        serde_json::json!(self).to_string()
+    }
+
+    fn from_wire(json: String) -> Result<Self, Status> {
+        let newer = |cause| Status::invalid_argument(format!("the job needs a newer version of Forage: {cause}"));
+        serde_json::from_str(&json).map_err(newer)
     }
 }
 

@@ -1,0 +1,86 @@
+//! The commands.
+
+use tokio_util::sync::CancellationToken;
+
+use crate::failure::Failure;
+use crate::progress::Progress;
+#[cfg(feature = "engine")]
+use crate::{bench, eval, index, score, serve, train};
+use crate::{cluster, data};
+
+/// Trains language models to reason and search, by reinforcement learning.
+#[derive(clap::Parser)]
+#[command(
+    name = "forage",
+    version,
+    after_help = "Exit status: 0 done, 1 the run failed, 2 bad input or usage, 130 interrupted."
+)]
+#[allow(clippy::large_enum_variant)]
+pub enum Command {
+    /// Train on this machine, with all five services in one process
+    #[cfg(feature = "engine")]
+    Train(train::Arguments),
+    /// Have a model answer a data set, and score it
+    #[cfg(feature = "engine")]
+    Eval(eval::Arguments),
+    /// Score saved answers
+    #[cfg(feature = "engine")]
+    Score(score::Arguments),
+    /// Index a corpus on disk
+    #[cfg(feature = "engine")]
+    Index(index::Arguments),
+    /// Inspect, complete or generate data sets
+    #[command(subcommand)]
+    Data(data::Command),
+    /// Run one role of a cluster
+    #[cfg(feature = "engine")]
+    #[command(subcommand)]
+    Serve(serve::Role),
+    /// Send a job to a cluster, and follow it
+    Submit(cluster::submit::Arguments),
+    /// Look at and control a cluster's jobs
+    Job(cluster::job::Arguments),
+    /// Show a cluster's workers
+    Cluster(cluster::status::Arguments),
+    /// Measure speed and memory on generated input
+    #[cfg(feature = "engine")]
+    Bench(bench::Arguments),
+}
+
+impl Command {
+    #[cfg_attr(not(feature = "engine"), allow(unused_variables))]
+    pub async fn run(self, progress: &Progress, draining: CancellationToken) -> Result<(), Failure> {
+        match self {
+            #[cfg(feature = "engine")]
+            Self::Train(arguments) => train::run(arguments, progress).await,
+            #[cfg(feature = "engine")]
+            Self::Eval(arguments) => eval::run(arguments, progress).await,
+            #[cfg(feature = "engine")]
+            Self::Score(arguments) => score::run(arguments, progress).await,
+            #[cfg(feature = "engine")]
+            Self::Index(arguments) => index::run(arguments, progress).await,
+            #[cfg(feature = "engine")]
+            Self::Serve(role) => serve::run(role, draining).await,
+            #[cfg(feature = "engine")]
+            Self::Bench(arguments) => bench::run(arguments, progress).await,
+            Self::Data(command) => data::run(command, progress).await,
+            Self::Submit(arguments) => cluster::submit::run(arguments, progress).await,
+            Self::Job(arguments) => cluster::job::run(arguments, progress).await,
+            Self::Cluster(arguments) => cluster::status::run(arguments).await,
+        }
+    }
+
+    /// What it says when a signal stops it. `None` for a server, which drains instead.
+    pub fn farewell(&self) -> Option<&'static str> {
+        match self {
+            #[cfg(feature = "engine")]
+            Self::Serve(_) => None,
+            #[cfg(feature = "engine")]
+            Self::Train(_) | Self::Index(_) => Some("Stopped. Run the same command to resume."),
+            Self::Submit(_) | Self::Job(_) => {
+                Some("Detached. A job that was submitted goes on: see `forage job list`.")
+            }
+            _ => Some("Stopped."),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! Follows a job, on a cluster or in this process: announces its steps, and writes its results.
+
+mod announcer;
+mod folder;
+mod lines;
+mod recorder;
+mod report;
+pub mod summary;
+
+use std::time::Duration;
+
+use forage_core::job::JobSpec;
+use forage_core::task::Weights;
+use forage_core::trajectory::Group;
+use forage_proto::v1::watch_job_response::News;
+use forage_proto::v1::{DownloadWeightsRequest, Job, JobState, WatchJobRequest};
+use forage_service::artifacts::receive;
+use forage_service::retry::{is_outage, within};
+use forage_service::wire::Wire;
+use futures::TryStreamExt;
+use tonic::Code;
+
+use self::announcer::Announcer;
+pub use self::folder::RunFolder;
+pub use self::recorder::History;
+use self::recorder::Recorder;
+use crate::cluster::{Client, call};
+use crate::failure::Failure;
+use crate::progress::Progress;
+
+pub struct Watch<'a> {
+    pub client: &'a Client,
+    pub progress: &'a Progress,
+    /// As it is at the start. Its reports so far are written, but not announced.
+    pub job: Job,
+    pub spec: JobSpec,
+    /// For the job to end, through any outage.
+    pub waits: bool,
+}
+
+pub fn require_finished(job: &Job) -> Result<(), String> {
+    match job.state() {
+        JobState::Finished => Ok(()),
+        JobState::Failed => Err(job.reason.clone()),
+        _ => Err(format!("the job was {}", crate::cluster::job::state_name(job))),
+    }
+}
+
+impl Watch<'_> {
+    /// Returns the job as it was last seen. The folder's files are written from the start, so each line appears once.
+    pub async fn run(&self, folder: Option<&RunFolder>) -> Result<(Job, History), Failure> {
+        let mut recorder = folder.map(|folder| Recorder::start(&self.spec, folder)).transpose()?;
+        let job = self.follow(recorder.as_mut()).await?;
+        let history = recorder.map(|recorder| recorder.history).unwrap_or_default();
+        if let Some(folder) = folder {
+            folder.write("report.html", report::render(&self.spec.recipe, &history)?.as_bytes())?;
+            if job.state() != JobState::Failed || !self.waits {
+                self.export(&job, folder).await?;
+            }
+        }
+        self.progress.finish();
+        Ok((job, history))
+    }
+
+    async fn follow(&self, mut recorder: Option<&mut Recorder<'_>>) -> Result<Job, Failure> {
+        let client =
+            Client { patience: if self.waits { Duration::MAX } else { self.client.patience }, ..self.client.clone() };
+        let (mut announcer, with_groups) = (Announcer::new(&self.spec.recipe, self.progress), recorder.is_some());
+        let first_report = if with_groups { 0 } else { self.job.report_count };
+        let mut request =
+            WatchJobRequest { job_id: self.job.id.clone(), first_report, with_groups, no_wait: !self.waits };
+        loop {
+            let (mut stream, mut groups, mut swapped) =
+                (call!(client, watch_job, request.clone()).await?, Vec::new(), Vec::new());
+            loop {
+                match stream.message().await.map(|message| message.map(|message| message.news)) {
+                    Ok(Some(Some(News::Group(group)))) => groups.push(Group::from_wire(group)?),
+                    Ok(Some(Some(News::SwappedGroup(group)))) => swapped.push(Group::from_wire(group)?),
+                    Ok(Some(Some(News::Job(job)))) if !self.waits || has_ended(&job) => return Ok(job),
+                    Ok(Some(Some(job @ News::Job(_)))) => announcer.announce(&job),
+                    Ok(Some(Some(report))) => {
+                        let (groups, swapped) = (std::mem::take(&mut groups), std::mem::take(&mut swapped));
+                        recorder
+                            .iter_mut()
+                            .try_for_each(|recorder| recorder.record(report.clone(), &groups, &swapped))?;
+                        if self.waits && request.first_report >= self.job.report_count {
+                            announcer.announce(&report);
+                        }
+                        request.first_report += 1;
+                    }
+                    Ok(Some(None)) => {}
+                    Err(status) if !is_outage(&status) => return Err(status.into()),
+                    Err(_) | Ok(None) => break tokio::time::sleep(Duration::from_millis(200)).await,
+                }
+            }
+        }
+    }
+
+    async fn export(&self, job: &Job, folder: &RunFolder) -> Result<(), Failure> {
+        folder.remove_export("best");
+        let best = job.best.clone().filter(|best| job.policy.as_ref() != Some(best));
+        for (name, weights) in [("export", job.policy.clone()), ("best", best)] {
+            match self.download(Wire::from_wire(weights)?).await {
+                // A running job may have replaced them already. Its checkpoints stay longer.
+                Err(status) if status.code() == Code::NotFound && !has_ended(job) => {
+                    let newest = job.checkpoints.first().cloned().filter(|_| name == "export");
+                    self.download(Wire::from_wire(newest)?).await?
+                }
+                downloaded => downloaded?,
+            }
+            .map_or(Ok(()), |weights| folder.export(name, &self.spec, &weights))?;
+        }
+        Ok(())
+    }
+
+    async fn download(&self, weights: Option<Weights>) -> Result<Option<Vec<u8>>, tonic::Status> {
+        let Some(Weights { artifact, .. }) = weights else { return Ok(None) };
+        within(self.client.patience, || async {
+            let request =
+                DownloadWeightsRequest { job_id: self.job.id.clone(), artifact: Some(artifact.clone().to_wire()) };
+            let (messages, mut content) =
+                (self.client.jobs.clone().download_weights(request).await?.into_inner(), Vec::new());
+            receive(messages.map_ok(|message| message.chunk), &artifact, &mut content).await.map(|()| Some(content))
+        })
+        .await
+    }
+}
+
+fn has_ended(job: &Job) -> bool {
+    matches!(job.state(), JobState::Finished | JobState::Failed | JobState::Cancelled)
+}

@@ -1,0 +1,123 @@
+//! Writes a job's reports to its folder.
+
+use forage_core::advantage::of_step;
+use forage_core::evaluation::score_file;
+use forage_core::job::{JobSpec, SetAside};
+use forage_core::metrics::{Outcomes, Signal};
+use forage_core::recipe::Recipe;
+use forage_core::task::UpdateStats;
+use forage_core::trajectory::{Author, Group};
+use forage_proto::v1::watch_job_response::News;
+use forage_service::wire::required;
+use serde::Serialize;
+use serde_json::json;
+
+use super::folder::{Lines, RunFolder};
+use super::lines::{EvalLine, StepLine, episodes, responses, rubric_scores, trajectory_line};
+use crate::failure::Failure;
+
+const SAMPLES_KEPT: usize = 12;
+
+/// A trajectory as text.
+#[derive(Serialize)]
+pub struct Sample {
+    pub example_id: String,
+    pub reward: Option<f64>,
+    pub searched: bool,
+    pub spans: Vec<(Author, String)>,
+}
+
+#[derive(Default, Serialize)]
+pub struct History {
+    pub steps: Vec<StepLine>,
+    pub evals: Vec<EvalLine>,
+    /// The first few of the latest evaluation, or of the latest step if the run has none.
+    pub samples: Vec<Sample>,
+}
+
+pub struct Recorder<'a> {
+    recipe: &'a Recipe,
+    folder: &'a RunFolder,
+    metrics: Lines,
+    evals: Lines,
+    trajectories: Lines,
+    responses: Lines,
+    set_aside: Lines,
+    pub history: History,
+}
+
+impl<'a> Recorder<'a> {
+    pub fn start(spec: &'a JobSpec, folder: &'a RunFolder) -> Result<Self, Failure> {
+        folder.write("manifest.json", format!("{:#}\n", spec.manifest()).as_bytes())?;
+        let mut set_aside = folder.lines("set_aside.jsonl")?;
+        spec.set_aside.iter().try_for_each(|row| set_aside.push(row))?;
+        Ok(Self {
+            recipe: &spec.recipe,
+            folder,
+            metrics: folder.lines("metrics.jsonl")?,
+            evals: folder.lines("eval.jsonl")?,
+            trajectories: folder.lines("trajectories.jsonl")?,
+            responses: folder.lines("responses.jsonl")?,
+            set_aside,
+            history: History::default(),
+        })
+    }
+
+    pub fn record(&mut self, report: News, groups: &[Group], swapped: &[Group]) -> Result<(), Failure> {
+        match report {
+            News::Updated(news) => self.updated(news.version, news.seconds, required(news.stats, "stats")?, groups),
+            News::Evaluated(news) => self.evaluated(news.version, news.seconds, groups, swapped),
+            News::SetAside(news) => {
+                self.set_aside.push(&SetAside { from: "run".into(), example_id: news.example_id, reason: news.reason })
+            }
+            News::Job(_) | News::Group(_) | News::SwappedGroup(_) => Ok(()),
+        }
+    }
+
+    fn updated(&mut self, version: u32, seconds: f64, stats: UpdateStats, groups: &[Group]) -> Result<(), Failure> {
+        let recipe = self.recipe;
+        let Some(step) = recipe.step_of(version).filter(|&step| step > 0) else { return Ok(()) };
+        let advantages = of_step(groups, &recipe.train, &stats);
+        for ((group, trajectory), &advantage) in episodes(groups).zip(advantages.iter().flatten()) {
+            self.trajectories.push(&trajectory_line(step, group, trajectory, advantage))?;
+        }
+        let (outcomes, signal) = (Outcomes::of(groups), Signal::of(groups, &advantages, &recipe.train));
+        let line = StepLine { step, seconds, outcomes, signal, stats: UpdateStats { advantages: Vec::new(), ..stats } };
+        self.metrics.push(&line)?;
+        self.history.steps.push(line);
+        if self.history.evals.is_empty() {
+            self.keep_samples(groups);
+        }
+        Ok(())
+    }
+
+    fn evaluated(&mut self, version: u32, seconds: f64, groups: &[Group], swapped: &[Group]) -> Result<(), Failure> {
+        let step = self.recipe.step_of(version).unwrap_or(0);
+        for (Group { example_id, .. }, each) in episodes(groups) {
+            let (queries, answer, reward) = (&each.queries, &each.answer, each.reward());
+            self.responses.push(&json!({"step": step, "example_id": example_id, "queries": queries, "answer": answer, "reward": reward}))?;
+        }
+        self.folder.write("responses.json", format!("{:#}\n", json!(responses(groups))).as_bytes())?;
+        if let scores @ [_, ..] = &rubric_scores(groups)[..] {
+            self.folder.write("scores.json", format!("{:#}\n", score_file(scores)).as_bytes())?;
+        }
+        let line = EvalLine::new(step, seconds, groups, swapped);
+        self.evals.push(&line)?;
+        self.history.evals.push(line);
+        self.keep_samples(groups);
+        Ok(())
+    }
+
+    fn keep_samples(&mut self, groups: &[Group]) {
+        let sample = |group: &Group| {
+            let trajectory = group.trajectories.first()?;
+            Some(Sample {
+                example_id: group.example_id.clone(),
+                reward: trajectory.reward(),
+                searched: !trajectory.queries.is_empty(),
+                spans: trajectory.transcript.spans().map(|(author, _)| author).zip(trajectory.texts.clone()).collect(),
+            })
+        };
+        self.history.samples = groups.iter().filter_map(sample).take(SAMPLES_KEPT).collect();
+    }
+}

@@ -1,0 +1,46 @@
+//! What a finished run prints: held-out reward before and after, and one trajectory in colour.
+
+use std::path::Path;
+
+use console::style;
+use forage_core::trajectory::Author;
+
+use super::recorder::{History, Sample};
+use crate::output::{figure, printable};
+
+pub fn render(history: &History, folder: &Path) -> String {
+    let mut lines = Vec::new();
+    if let Some(sample) = history.samples.iter().find(|sample| sample.searched).or(history.samples.first()) {
+        lines.push(trajectory(sample));
+    }
+    if let [before, .., after] = history.evals.as_slice() {
+        let change =
+            |from, to| format!("{} at step {} -> {} at step {}", figure(from), before.step, figure(to), after.step);
+        let reward = change(before.outcomes.reward_mean, after.outcomes.reward_mean);
+        lines.push(format!("Held-out reward: {} ({} questions)", style(reward).bold(), after.outcomes.count));
+        if after.swapped_reward_mean.is_some() {
+            lines.push(format!(
+                "With someone else's profile: {}",
+                change(before.swapped_reward_mean, after.swapped_reward_mean)
+            ));
+        }
+    }
+    lines.push(format!("The results are in {}", folder.display()));
+    lines.join("\n")
+}
+
+fn trajectory(sample: &Sample) -> String {
+    let paint = |author: Author, text: &str| {
+        let text = style(printable(text));
+        match author {
+            Author::Prompt => text.dim(),
+            Author::Policy => text.green().bold(),
+            Author::Environment => text.cyan(),
+        }
+        .to_string()
+    };
+    let legend = [(Author::Prompt, "prompt"), (Author::Policy, "policy"), (Author::Environment, "environment")];
+    let legend = legend.map(|(author, name)| paint(author, name)).join(", ");
+    let text: String = sample.spans.iter().map(|(author, text)| paint(*author, text)).collect();
+    format!("\nExample {:?}, reward {} ({legend})\n\n{text}\n", sample.example_id, figure(sample.reward))
+}

@@ -1,0 +1,145 @@
+//! `forage serve` for the four roles that work for a coordinator.
+
+use std::path::PathBuf;
+
+use forage_actor::Peers;
+use forage_core::job::JobSpec;
+use forage_core::recipe::{Dtype, Use};
+use forage_data::RecipeSource;
+use forage_judge_svc::JudgeHost;
+use forage_model::decoder::SharedDecoder;
+use forage_model::placement::Placement;
+use forage_proto::v1::WorkerRole;
+use forage_retriever_svc::RetrieverHost;
+use forage_service::client;
+use forage_service::member::Member;
+use forage_service::pool::Spread;
+use forage_service::server::{Builder, Health};
+use tokio_util::sync::CancellationToken;
+
+use super::listener::Listener;
+use crate::failure::Failure;
+use crate::intake;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Compute on this device, whatever a recipe says: cpu, cuda or cuda:N
+    #[arg(long, env = "FORAGE_DEVICE")]
+    device: Option<String>,
+    /// Load this recipe's models before reporting ready, and keep them between jobs
+    #[arg(long, env = "FORAGE_PRELOAD", value_name = "RECIPE")]
+    preload: Option<PathBuf>,
+    /// For an actor: the retrievers' addresses. A name stands for all of its addresses
+    #[arg(
+        long,
+        env = "FORAGE_RETRIEVER",
+        value_name = "URLS",
+        default_value = "http://127.0.0.1:50052",
+        value_delimiter = ','
+    )]
+    retriever: Vec<String>,
+    /// For an actor: the judges' addresses
+    #[arg(
+        long,
+        env = "FORAGE_JUDGE",
+        value_name = "URLS",
+        default_value = "http://127.0.0.1:50053",
+        value_delimiter = ','
+    )]
+    judge: Vec<String>,
+    #[command(flatten)]
+    listener: Listener,
+}
+
+pub struct Worker {
+    member: Member,
+    role: Role,
+}
+
+pub enum Role {
+    Actor(SharedDecoder, Peers),
+    Learner(SharedDecoder),
+    Retriever(RetrieverHost),
+    Judge(JudgeHost),
+}
+
+impl Worker {
+    pub fn new(member: Member, role: impl FnOnce(Member) -> Role) -> Self {
+        Self { role: role(member.clone()), member }
+    }
+
+    pub fn add_service(&self, server: Builder) -> Builder {
+        match &self.role {
+            Role::Retriever(host) => server.with(host.clone().into_server()),
+            Role::Judge(host) => server.with(host.clone().into_server()),
+            Role::Actor(..) | Role::Learner(_) => server,
+        }
+    }
+
+    pub async fn preload(&self, spec: &JobSpec) -> Result<(), Failure> {
+        match &self.role {
+            Role::Actor(decoder, _) | Role::Learner(decoder) => drop(decoder.get(spec).await?),
+            Role::Retriever(host) => host.preload(spec).await?,
+            Role::Judge(host) => host.preload(spec).await?,
+        }
+        Ok(())
+    }
+
+    pub async fn work(self) -> Result<(), Failure> {
+        let Self { member, role } = self;
+        let work = async {
+            match role {
+                Role::Actor(decoder, peers) => forage_actor::run(&member, peers, decoder).await,
+                Role::Learner(decoder) => forage_learner::run(&member, decoder).await,
+                Role::Retriever(_) | Role::Judge(_) => member.draining.cancelled().await,
+            }
+        };
+        member.during(work).await.map_err(|refusal| Failure::input(format!("the coordinator: {}", refusal.message())))
+    }
+}
+
+pub async fn run(role: WorkerRole, arguments: Arguments, draining: CancellationToken) -> Result<(), Failure> {
+    let (Arguments { device, preload, retriever, judge, listener }, decoder) = (arguments, SharedDecoder::default());
+    let connection = &listener.connection;
+    forage_model::shim::keep_freed_memory();
+    device.iter().try_for_each(|device| Placement::new(device, Dtype::F32).map(drop))?;
+    let mut member = Member::new(role, client::coordinator(connection.leader()?), draining.clone());
+    member.device = device;
+    let peers = Peers {
+        retriever: client::retriever(connection.pool(&retriever, Spread::Evenly)?),
+        judge: client::judge(connection.pool(&judge, Spread::Evenly)?),
+    };
+    let (worker, port) = match role {
+        WorkerRole::Retriever => (Worker::new(member, |member| Role::Retriever(RetrieverHost::new(member))), 50052),
+        WorkerRole::Judge => (Worker::new(member, |member| Role::Judge(JudgeHost::new(member))), 50053),
+        WorkerRole::Learner => (Worker::new(member, |_| Role::Learner(decoder)), 0),
+        _ => (Worker::new(member, |_| Role::Actor(decoder, peers)), 0),
+    };
+    let server = worker.add_service(listener.builder(port)?).start().await?;
+    let (health, member) = (server.health.clone(), worker.member.clone());
+    let work = async {
+        if let Some(path) = preload {
+            let spec =
+                member.localize(intake::spec_without_data(RecipeSource::Toml(&path).load(&[], Use::Settings)?).await?);
+            draining.run_until_cancelled(worker.preload(&spec)).await.transpose()?;
+        }
+        tokio::select! {
+            outcome = worker.work() => outcome,
+            never = report_readiness(&member, role, &health) => match never {},
+        }
+    };
+    listener.serve(server, &draining, work).await
+}
+
+/// An actor or a learner is ready while it can reach the leader. The others stay ready once they have, since they can
+/// go on with the jobs that they know.
+async fn report_readiness(member: &Member, role: WorkerRole, health: &Health) -> std::convert::Infallible {
+    let (mut connected, mut ready) = (member.connected(), false);
+    loop {
+        ready = *connected.borrow_and_update() || (ready && matches!(role, WorkerRole::Retriever | WorkerRole::Judge));
+        let well = ready && !member.draining.is_cancelled();
+        health.set(well, well).await;
+        // The member holds the sender.
+        let _ = connected.changed().await;
+    }
+}

@@ -1,0 +1,62 @@
+//! The judge as a service for many jobs: each request is graded as its own job's recipe says.
+
+use forage_core::job::JobSpec;
+use forage_core::recipe::{self, JudgeBackend};
+use forage_proto::v1::judge_service_server::{JudgeService, JudgeServiceServer};
+use forage_proto::v1::{GradeRequest, GradeResponse};
+use forage_service::LARGEST_MESSAGE;
+use forage_service::hosted::Hosted;
+use forage_service::member::Member;
+use tonic::{Request, Response, Status};
+
+use crate::{Judge, JudgeError};
+
+#[derive(Clone)]
+pub struct JudgeHost(Hosted<Judge>);
+
+/// The judge's role among the job's models, and its settings.
+pub(crate) fn chosen(spec: &JobSpec, evaluation: bool) -> (&'static str, &recipe::Judge) {
+    spec.recipe
+        .eval
+        .judge
+        .as_ref()
+        .filter(|_| evaluation)
+        .map_or(("judge", &spec.recipe.judge), |judge| ("eval_judge", judge))
+}
+
+/// All that decides its verdicts.
+fn key(spec: &JobSpec, evaluation: bool) -> String {
+    let (role, settings) = chosen(spec, evaluation);
+    let prompt = spec.prompts.get("judge").filter(|_| settings.backend == JudgeBackend::Model);
+    serde_json::json!([settings, spec.revision(role), prompt, spec.recipe.deterministic, spec.recipe.model.cpu_kernel])
+        .to_string()
+}
+
+impl JudgeHost {
+    pub fn new(member: Member) -> Self {
+        Self(Hosted::new(member, |_| {}))
+    }
+
+    /// Loads the judges that a job with this spec would use, and keeps them.
+    pub async fn preload(&self, spec: &JobSpec) -> Result<(), JudgeError> {
+        for (role, _) in spec.recipe.models().into_iter().filter(|(role, _)| role.ends_with("judge")) {
+            self.0.preload(key(spec, role == "eval_judge"), Judge::load(spec, role == "eval_judge").await?);
+        }
+        Ok(())
+    }
+
+    pub fn into_server(self) -> JudgeServiceServer<Self> {
+        JudgeServiceServer::new(self).max_decoding_message_size(LARGEST_MESSAGE)
+    }
+}
+
+#[tonic::async_trait]
+impl JudgeService for JudgeHost {
+    async fn grade(&self, request: Request<GradeRequest>) -> Result<Response<GradeResponse>, Status> {
+        let &GradeRequest { ref job_id, evaluation, .. } = request.get_ref();
+        let spec = self.0.spec(job_id).await?;
+        let key = key(&spec, evaluation);
+        let load = || async move { Judge::load(&spec, evaluation).await.map_err(|error| error.to_string()) };
+        self.0.get(job_id, key, load).await?.grade(request).await
+    }
+}

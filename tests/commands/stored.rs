@@ -1,0 +1,59 @@
+//! What earlier versions stored. The samples are never made again: a new format gets a new folder.
+
+use std::fs;
+
+use forage_coordinator::state::{Cluster, Timing};
+use forage_learner::Trainer;
+use forage_model::tensors;
+use serde_json::Value;
+use tch::Tensor;
+
+use crate::project::{Project, column};
+use crate::support::*;
+
+fn sample() -> Project {
+    let project = Project::new();
+    copy_folder(&in_project("tests/fixtures/format-1"), &project.path(""));
+    copy_folder(&tiny_folder().path, &project.path("tiny-qwen2"));
+    project
+}
+
+#[test]
+fn a_run_of_format_1_resumes_from_its_checkpoint() {
+    let project = sample();
+    let stderr = project.train("run", &["train.steps=3"]).stderr;
+    assert!(stderr.contains("Resuming run") && !stderr.contains("passing over"), "{stderr}");
+    let (metrics, stored) = (project.lines("run/metrics.jsonl"), project.lines("metrics.jsonl"));
+    assert_eq!(column(&metrics, "step"), [1.0, 2.0, 3.0]);
+    for (key, value) in stored[1].as_object().unwrap() {
+        assert_eq!(&metrics[1][key], value, "{key}");
+    }
+    assert!(column(&metrics, "logprob_gap_max")[2] < 1e-3);
+}
+
+#[test]
+fn a_snapshot_of_format_1_is_restored() {
+    let snapshot = fs::read(in_project("tests/fixtures/format-1/snapshot.json")).unwrap();
+    let mut cluster = Cluster::restore(Some(&snapshot), [], Timing::default()).unwrap();
+    assert_eq!(cluster.job("run").unwrap().version(), 3);
+    assert_eq!(cluster.lease("run", "actor", Default::default()).unwrap().1.policy.unwrap().version, 3);
+}
+
+#[test]
+fn indexes_of_format_1_are_searched() {
+    let (project, encoder) = (sample(), format!("retrieval.encoder={}", tiny_contriever()));
+    for settings in [&["retrieval.index=bm25"][..], &["retrieval.index=dense", "retrieval.method=dense", &encoder]] {
+        let mut arguments = vec!["score", "--data", "turns.jsonl", "--search", "rewrite", "--json"];
+        arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
+        assert_eq!(serde_json::from_str::<Value>(&project.succeed(&arguments).stdout).unwrap()["hit_at_3"], 1.0);
+    }
+}
+
+#[test]
+fn a_checkpoint_of_a_newer_format_is_refused() {
+    let mut trainer = Trainer::new(Default::default(), tiny(false)).unwrap();
+    let mut checkpoint = tensors::from_bytes(&trainer.checkpoint().unwrap()).unwrap();
+    checkpoint.insert("format".into(), Tensor::from_slice(&[2.0]));
+    let refusal = trainer.load_checkpoint(&tensors::to_bytes(&checkpoint).unwrap()).unwrap_err();
+    assert_eq!(refusal.to_string(), "the checkpoint has format 2, and this version of Forage reads only format 1");
+}
