@@ -4,7 +4,7 @@ Run it with the packages of scripts/requirements-fixtures.txt. The tests read on
 """
 
 import torch
-from fixtures import decoders, encoders, grpo, ppo, tables
+from fixtures import architectures, decoders, encoders, grpo, ppo, tables
 
 
 def main() -> None:
@@ -14,6 +14,7 @@ def main() -> None:
     ppo.write_ppo(grpo.write_grpo())
     encoders.write_tiny_contriever()
     encoders.write_bertscore()
+    architectures.write_architectures()
     tables.write_parquet()
 
 

@@ -5,7 +5,7 @@ use tokio_util::sync::CancellationToken;
 use crate::failure::Failure;
 use crate::progress::Progress;
 #[cfg(feature = "engine")]
-use crate::{bench, eval, index, score, serve, train};
+use crate::{bench, eval, export, index, score, serve, train};
 use crate::{cluster, data};
 
 /// Trains language models to reason and search, by reinforcement learning.
@@ -26,6 +26,9 @@ pub enum Command {
     /// Score saved answers
     #[cfg(feature = "engine")]
     Score(score::Arguments),
+    /// Write a run's model for transformers, PEFT or an inference server
+    #[cfg(feature = "engine")]
+    Export(export::Arguments),
     /// Index a corpus on disk
     #[cfg(feature = "engine")]
     Index(index::Arguments),
@@ -57,6 +60,8 @@ impl Command {
             Self::Eval(arguments) => eval::run(arguments, progress).await,
             #[cfg(feature = "engine")]
             Self::Score(arguments) => score::run(arguments, progress).await,
+            #[cfg(feature = "engine")]
+            Self::Export(arguments) => export::run(arguments, progress).await,
             #[cfg(feature = "engine")]
             Self::Index(arguments) => index::run(arguments, progress).await,
             #[cfg(feature = "engine")]

@@ -9,6 +9,8 @@ mod config;
 mod data;
 #[cfg(feature = "engine")]
 mod eval;
+#[cfg(feature = "engine")]
+mod export;
 mod failure;
 #[cfg(feature = "engine")]
 mod index;

@@ -73,11 +73,14 @@ void forage_record_product(const at::Tensor* input, const at::Tensor* output, co
 
 at::Tensor* forage_flash_attention(const at::Tensor* query, const at::Tensor* key, const at::Tensor* value,
                                    const at::Tensor* query_offsets, const at::Tensor* key_offsets,
-                                   int64_t most_queries, int64_t most_keys) {
+                                   int64_t most_queries, int64_t most_keys, int64_t window) {
   try {
+    // A window counts the query's own token, and 0 is none.
+    const auto left = window > 0 ? std::optional<int64_t>(window - 1) : std::nullopt;
+    const auto right = window > 0 ? std::optional<int64_t>(0) : std::nullopt;
     auto outputs = at::_flash_attention_forward(*query, *key, *value, *query_offsets, *key_offsets, most_queries,
                                                 most_keys, /*dropout_p=*/0.0, /*is_causal=*/true,
-                                                /*return_debug_mask=*/false);
+                                                /*return_debug_mask=*/false, /*scale=*/std::nullopt, left, right);
     return new at::Tensor(std::get<0>(outputs));
   } catch (const std::exception& error) {
     last_error = error.what();

@@ -16,10 +16,10 @@ pub(crate) const TOKENIZER: &str = "tokenizer.json";
 pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
-const WEIGHTS: &str = "model.safetensors";
+pub(crate) const WEIGHTS: &str = "model.safetensors";
 /// What older models, such as Contriever, ship instead.
 pub(crate) const PICKLED_WEIGHTS: &str = "pytorch_model.bin";
-const SHARD_INDEX: &str = "model.safetensors.index.json";
+pub(crate) const SHARD_INDEX: &str = "model.safetensors.index.json";
 
 /// A local folder in the Hugging Face layout.
 #[derive(Clone, Debug)]
@@ -124,8 +124,8 @@ impl ModelFolder {
         match self.json::<serde_json::Value>(CONFIG)?["model_type"].as_str() {
             Some(kind) if supported.contains(&kind) => Ok(kind.to_owned()),
             kind => {
-                let (kind, supported) = (kind.unwrap_or_default(), supported.join(" or "));
-                Err(self.error(CONFIG, format!("unsupported architecture: model_type is {kind:?}, not {supported}")))
+                let (kind, supported) = (kind.unwrap_or_default(), supported.join(", "));
+                Err(self.error(CONFIG, format!("unsupported architecture: model_type is {kind:?}, not one of {supported}")))
             }
         }
     }

@@ -29,6 +29,7 @@ unsafe extern "C" {
         key_offsets: *const C_tensor,
         most_queries: i64,
         most_keys: i64,
+        window: i64,
     ) -> *mut C_tensor;
     safe fn forage_load_cuda() -> bool;
     fn forage_enter_scope(name: *const c_char) -> *mut c_void;
@@ -91,12 +92,12 @@ pub(crate) struct Offsets {
 }
 
 /// ATen's variable-length flash attention: CUDA only, differentiable, and causal from the bottom right.
-pub(crate) fn flash_attention([query, key, value]: [&Tensor; 3], queries: &Offsets, keys: &Offsets) -> Tensor {
+pub(crate) fn flash_attention([query, key, value]: [&Tensor; 3], queries: &Offsets, keys: &Offsets, window: Option<usize>) -> Tensor {
     // SAFETY: the tensors are borrowed for the whole call, and the shim catches exceptions.
     let output = unsafe {
         let (query_starts, key_starts) = (queries.starts.as_ptr(), keys.starts.as_ptr());
         let (query, key, value) = (query.as_ptr(), key.as_ptr(), value.as_ptr());
-        forage_flash_attention(query, key, value, query_starts, key_starts, queries.longest, keys.longest)
+        forage_flash_attention(query, key, value, query_starts, key_starts, queries.longest, keys.longest, window.unwrap_or(0) as i64)
     };
     // Like tch's own methods, this panics on failure, and the model's thread turns that into an error.
     assert!(!output.is_null(), "flash attention failed: {}", last_error());

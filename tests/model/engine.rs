@@ -12,12 +12,12 @@ use tokio::sync::oneshot;
 
 use crate::support::*;
 
-fn request(tokens: &[Token], policy: &Policy, seed: u64, max_tokens: usize) -> Request {
+pub fn request(tokens: &[Token], policy: &Policy, seed: u64, max_tokens: usize) -> Request {
     let sampling = Sampling { temperature: 1.0, seed: Seed::new(seed), ..Sampling::greedy() };
     Request { tokens: tokens.to_vec(), policy: policy.clone(), sampling, max_tokens, stop: Box::new(|_| false) }
 }
 
-async fn generate(engine: &Engine, requests: impl IntoIterator<Item = Request>) -> Vec<Vec<Draw>> {
+pub async fn generate(engine: &Engine, requests: impl IntoIterator<Item = Request>) -> Vec<Vec<Draw>> {
     let generations = engine.generate_together(requests.into_iter().collect()).await;
     generations.into_iter().map(|generation| generation.unwrap().draws).collect()
 }
@@ -27,7 +27,7 @@ fn tokens(draws: &[Draw]) -> Vec<Token> {
 }
 
 /// Compares the engine's log-probabilities with one uncached pass.
-fn check_draws(decoder: &Decoder, adapter: Option<&Adapter>, prompt: &[Token], draws: &[Draw]) {
+pub fn check_draws(decoder: &Decoder, adapter: Option<&Adapter>, prompt: &[Token], draws: &[Draw]) {
     let logprobs = plain_logits(decoder, adapter, &[prompt, &tokens(draws)].concat()).log_softmax(1, Kind::Float);
     let expected =
         draws.iter().zip(prompt.len() as i64 - 1..).map(|(draw, row)| logprobs.get(row).get(draw.token.into()));

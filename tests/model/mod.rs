@@ -1,3 +1,4 @@
+mod architectures;
 mod encoders;
 mod engine;
 mod episodes;

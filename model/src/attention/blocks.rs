@@ -27,12 +27,15 @@ struct Block<'a> {
     slots: Vec<u32>,
     columns: HashMap<u32, usize>,
     needed_pairs: usize,
+    windowed: bool,
 }
 
 impl<'a> Block<'a> {
-    /// A slot's earlier tokens are always in the block with it, so new slots are a suffix.
-    fn missing(&self, row: &'a [u32]) -> &'a [u32] {
-        &row[row.partition_point(|slot| self.columns.contains_key(slot))..]
+    fn missing(&self, row: &[u32]) -> Vec<u32> {
+        let is_known = |slot: &u32| self.columns.contains_key(slot);
+        // Without a window, a slot's earlier tokens are always in the block with it, so new slots are a suffix.
+        let first = if self.windowed { 0 } else { row.partition_point(is_known) };
+        row[first..].iter().copied().filter(|slot| !is_known(slot)).collect()
     }
 
     fn has_room_for(&self, row: &'a [u32]) -> bool {
@@ -41,7 +44,7 @@ impl<'a> Block<'a> {
     }
 
     fn push(&mut self, row: &'a [u32]) {
-        for &slot in self.missing(row) {
+        for slot in self.missing(row) {
             self.columns.insert(slot, self.slots.len());
             self.slots.push(slot);
         }
@@ -59,13 +62,13 @@ impl<'a> Block<'a> {
 }
 
 impl Blocks {
-    pub fn new(segments: &[Segment], placement: Placement) -> Self {
+    pub fn new(segments: &[Segment], window: Option<usize>, placement: Placement) -> Self {
         let _scope = Scope::enter(c"forage::attention_masks");
         let mut blocks: Vec<Block> = Vec::new();
-        for row in segments.iter().flat_map(Segment::visible_slots) {
+        for row in segments.iter().flat_map(|segment| segment.visible_slots(window)) {
             match blocks.last_mut() {
                 Some(block) if block.has_room_for(row) => block.push(row),
-                _ => blocks.push_mut(Block::default()).push(row),
+                _ => blocks.push_mut(Block { windowed: window.is_some(), ..Block::default() }).push(row),
             }
         }
         Self {

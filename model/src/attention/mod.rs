@@ -24,33 +24,34 @@ impl Segment {
     }
 
     /// For each query, the slots that it can see.
-    pub(crate) fn visible_slots(&self) -> impl Iterator<Item = &[u32]> {
-        self.positions().map(|position| &self.slots[..=position])
+    pub(crate) fn visible_slots(&self, window: Option<usize>) -> impl Iterator<Item = &[u32]> {
+        self.positions().map(move |position| &self.slots[window.map_or(0, |window| (position + 1).saturating_sub(window))..=position])
     }
 }
 
 /// A batch's attention, prepared once for all layers.
 pub(crate) enum Attention {
     /// Forage's CPU kernel, which reads the KV pool in place and has no backward.
-    Kernel(Vec<Segment>),
+    Kernel { segments: Vec<Segment>, window: Option<usize> },
     /// On CUDA in 16 bits.
-    Flash { slots: Tensor, queries: Offsets, keys: Offsets },
+    Flash { slots: Tensor, queries: Offsets, keys: Offsets, window: Option<usize> },
     /// Anywhere else.
     Blocks(Blocks),
 }
 
 impl Attention {
-    pub fn new(segments: &[Segment], placement: Placement, use_kernel: bool) -> Self {
+    pub fn new(segments: &[Segment], window: Option<usize>, placement: Placement, use_kernel: bool) -> Self {
         if use_kernel {
-            Self::Kernel(segments.to_vec())
+            Self::Kernel { segments: segments.to_vec(), window }
         } else if placement.device.is_cuda() && placement.kind != Kind::Float {
             Self::Flash {
                 slots: placement.indices(segments.iter().flat_map(|segment| segment.slots.iter().copied())),
                 queries: offsets(segments.iter().map(|segment| segment.queries), placement),
                 keys: offsets(segments.iter().map(|segment| segment.slots.len()), placement),
+                window,
             }
         } else {
-            Self::Blocks(Blocks::new(segments, placement))
+            Self::Blocks(Blocks::new(segments, window, placement))
         }
     }
 
@@ -58,10 +59,10 @@ impl Attention {
     pub fn apply(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Tensor {
         let _scope = Scope::enter(c"forage::attention");
         match self {
-            Self::Kernel(segments) => kernel::attention([query, key, value], segments),
-            Self::Flash { slots, queries, keys } => {
+            Self::Kernel { segments, window } => kernel::attention([query, key, value], segments, *window),
+            Self::Flash { slots, queries, keys, window } => {
                 let (key, value) = (key.index_select(0, slots), value.index_select(0, slots));
-                shim::flash_attention([&query.contiguous(), &key, &value], queries, keys)
+                shim::flash_attention([&query.contiguous(), &key, &value], queries, keys, *window)
             }
             Self::Blocks(blocks) => blocks.apply(query, key, value),
         }

@@ -1,9 +1,10 @@
 //! A decoder's shape, from its config.json.
 
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tch::Kind;
 
+use super::rope::Rope;
 use crate::Result;
 use crate::hub::{CONFIG, ModelFolder};
 
@@ -18,8 +19,30 @@ pub struct DecoderConfig {
     pub head_dim: i64,
     pub context: usize,
     pub(super) norm_epsilon: f64,
-    pub(super) rope_theta: f64,
     pub(super) tied_head: bool,
+    pub(super) family: Family,
+    /// Beyond attention's own 1/√head_dim.
+    pub(super) query_scale: f64,
+    /// Where transformers puts the text model, which PEFT's names follow.
+    pub(super) modules: &'static str,
+    pub(super) reaches: Vec<Reach>,
+    pub(super) reach_of_layer: Vec<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Family {
+    /// Also Qwen2, whose biases show in its weights.
+    Llama,
+    Qwen3,
+    Gemma3,
+}
+
+/// How a layer sees earlier tokens.
+#[derive(Clone, Debug)]
+pub(super) struct Reach {
+    pub rope: Rope,
+    /// The most tokens that it attends to, its own included.
+    pub window: Option<usize>,
 }
 
 #[derive(Deserialize)]
@@ -42,8 +65,17 @@ struct Stored {
     rope_parameters: Value,
     #[serde(default)]
     tie_word_embeddings: bool,
-    #[serde(default)]
-    use_sliding_window: bool,
+    use_sliding_window: Option<bool>,
+    /// This and the rest are Gemma's.
+    hidden_activation: Option<String>,
+    query_pre_attn_scalar: Option<f64>,
+    rope_local_base_freq: Option<f64>,
+    sliding_window: Option<usize>,
+    sliding_window_pattern: Option<usize>,
+    layer_types: Option<Vec<String>>,
+    use_bidirectional_attention: Option<bool>,
+    final_logit_softcapping: Option<f64>,
+    attn_logit_softcapping: Option<f64>,
 }
 
 /// A linear layer of the checkpoint.
@@ -55,11 +87,15 @@ pub(super) struct Projection {
 
 impl DecoderConfig {
     pub fn load(folder: &ModelFolder) -> Result<Self> {
-        folder.model_type(&["llama", "qwen2"])?;
-        let stored: Stored = folder.json(CONFIG)?;
-        if let Some(feature) = stored.unsupported() {
-            return Err(folder.error(CONFIG, format!("unsupported architecture: {feature}")));
-        }
+        let model_type = folder.model_type(&["llama", "qwen2", "qwen3", "gemma3", "gemma3_text"])?;
+        let (family, settings) = match (model_type.as_str(), folder.json(CONFIG)?) {
+            ("llama" | "qwen2", settings) => (Family::Llama, settings),
+            ("qwen3", settings) => (Family::Qwen3, settings),
+            (_, settings) => (Family::Gemma3, with_gemma_defaults(&settings)),
+        };
+        let stored: Stored = serde_json::from_value(settings).map_err(|cause| folder.error(CONFIG, cause))?;
+        let reaches = stored.check_support(family).and_then(|()| stored.reaches(family));
+        let (reaches, reach_of_layer) = reaches.map_err(|feature| folder.error(CONFIG, format!("unsupported architecture: {feature}")))?;
         let (hidden, heads) = (i64::from(stored.hidden_size), i64::from(stored.num_attention_heads));
         let config = Self {
             vocabulary: stored.vocab_size.into(),
@@ -71,7 +107,11 @@ impl DecoderConfig {
             head_dim: stored.head_dim.map_or(hidden / heads.max(1), i64::from),
             context: stored.max_position_embeddings,
             norm_epsilon: stored.rms_norm_eps,
-            rope_theta: stored.rope_parameters["rope_theta"].as_f64().or(stored.rope_theta).unwrap_or(10_000.0),
+            query_scale: stored.head_dim.zip(stored.query_pre_attn_scalar).map_or(1.0, |(dim, scalar)| (f64::from(dim) / scalar).sqrt()),
+            modules: if model_type == "gemma3" { "model.language_model" } else { "model" },
+            family,
+            reaches,
+            reach_of_layer,
             tied_head: stored.tie_word_embeddings,
         };
         let sizes = [config.vocabulary, hidden, config.intermediate, heads, config.kv_heads, config.head_dim];
@@ -105,21 +145,58 @@ impl DecoderConfig {
 
     /// About how many values autograd keeps per token of one layer.
     pub fn activations_per_token(&self) -> usize {
-        (10 * self.hidden + 4 * self.intermediate + 6 * self.kv_heads * self.head_dim) as usize
+        let norms = match self.family {
+            Family::Llama => 0,
+            Family::Qwen3 => 3 * self.heads * self.head_dim,
+            Family::Gemma3 => 3 * self.heads * self.head_dim + 6 * self.hidden,
+        };
+        (norms + 10 * self.hidden + 4 * self.intermediate + 6 * self.kv_heads * self.head_dim) as usize
     }
 }
 
 impl Stored {
-    fn unsupported(&self) -> Option<String> {
-        let rope_types = [&self.rope_scaling, &self.rope_parameters].map(|rope| [&rope["rope_type"], &rope["type"]]);
-        if let Some(kind) =
-            rope_types.as_flattened().iter().filter_map(|kind| kind.as_str()).find(|&kind| kind != "default")
-        {
-            return Some(format!("RoPE scaling of type {kind:?}"));
-        }
-        match self.hidden_act.as_deref() {
-            Some("silu") | None => self.use_sliding_window.then(|| "use_sliding_window".into()),
-            Some(other) => Some(format!("hidden_act {other:?}")),
+    fn check_support(&self, family: Family) -> std::result::Result<(), String> {
+        let activation = self.hidden_activation.as_ref().or(self.hidden_act.as_ref());
+        let switches = [
+            ("use_sliding_window", self.use_sliding_window == Some(true)),
+            ("use_bidirectional_attention", self.use_bidirectional_attention == Some(true)),
+            ("logit soft-capping", self.final_logit_softcapping.or(self.attn_logit_softcapping).is_some()),
+        ];
+        match activation.filter(|name| *name != if family == Family::Gemma3 { "gelu_pytorch_tanh" } else { "silu" }) {
+            Some(other) => Err(format!("hidden_act {other:?}")),
+            None => switches.into_iter().find(|(_, on)| *on).map_or(Ok(()), |(name, _)| Err(name.into())),
         }
     }
+
+    /// The distinct reaches, and which of them each layer has.
+    fn reaches(&self, family: Family) -> std::result::Result<(Vec<Reach>, Vec<usize>), String> {
+        let layers = usize::from(self.num_hidden_layers);
+        let newer_or = |newer: &Value, older: &Value, theta| Rope::new(if newer.is_null() { older } else { newer }, theta);
+        let theta = self.rope_theta.unwrap_or(10_000.0);
+        if family != Family::Gemma3 {
+            return Ok((vec![Reach { rope: newer_or(&self.rope_parameters, &self.rope_scaling, theta)?, window: None }], vec![0; layers]));
+        }
+        let far = Reach { rope: newer_or(&self.rope_parameters["full_attention"], &self.rope_scaling, theta)?, window: None };
+        let rope = Rope::new(&self.rope_parameters["sliding_attention"], self.rope_local_base_freq.unwrap_or(10_000.0))?;
+        let is_near = |layer: usize| match &self.layer_types {
+            Some(types) => types.get(layer).is_some_and(|kind| kind == "sliding_attention"),
+            None => !(layer + 1).is_multiple_of(self.sliding_window_pattern.unwrap_or(6)),
+        };
+        let near = Reach { rope, window: self.sliding_window.map(|window| window.max(1)) };
+        Ok((vec![far, near], (0..layers).map(|layer| is_near(layer).into()).collect()))
+    }
+}
+
+/// Gemma 3's text settings. Its checkpoints leave out those that equal transformers' defaults.
+fn with_gemma_defaults(config: &Value) -> Value {
+    let mut settings = json!({
+        "vocab_size": 262_208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
+        "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131_072,
+        "rms_norm_eps": 1e-6, "rope_theta": 1e6, "query_pre_attn_scalar": 256, "sliding_window": 4096,
+        "tie_word_embeddings": true,
+    });
+    for (key, value) in config.get("text_config").unwrap_or(config).as_object().into_iter().flatten() {
+        settings[key] = value.clone();
+    }
+    settings
 }

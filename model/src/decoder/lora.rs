@@ -19,8 +19,8 @@ use crate::tensors::{NamedTensors, expect, from_bytes, to_bytes};
 /// The trainable weights, always in f32.
 pub struct Adapter {
     tensors: NamedTensors,
-    scale: f64,
-    config: DecoderConfig,
+    pub(super) scale: f64,
+    pub(super) config: DecoderConfig,
     placement: Placement,
 }
 
@@ -33,8 +33,8 @@ pub(super) struct LowRank {
     pub up: Tensor,
 }
 
-fn names(layer: usize, projection: &Projection) -> [String; 2] {
-    ["A", "B"].map(|half| format!("base_model.model.model.layers.{layer}.{}.lora_{half}.weight", projection.name))
+pub(super) fn names(config: &DecoderConfig, layer: usize, projection: &Projection) -> [String; 2] {
+    ["A", "B"].map(|half| format!("base_model.model.{}.layers.{layer}.{}.lora_{half}.weight", config.modules, projection.name))
 }
 
 impl Adapter {
@@ -70,7 +70,7 @@ impl Adapter {
         for layer in 0..config.layers {
             for projection in config.projections().iter().flatten() {
                 let shapes = [[rank, projection.inputs], [projection.outputs, rank]];
-                for (name, shape) in names(layer, projection).into_iter().zip(shapes) {
+                for (name, shape) in names(config, layer, projection).into_iter().zip(shapes) {
                     let tensor = make(&name, shape)?.to_kind(Kind::Float).to_device(placement.device);
                     tensors.insert(name, tensor.set_requires_grad(true));
                 }
@@ -87,7 +87,7 @@ impl Adapter {
     pub fn layer(&self, layer: usize) -> LayerLora {
         LayerLora(self.config.projections().map(|group| {
             let half = |half: usize| -> Vec<&Tensor> {
-                group.iter().map(|projection| &self.tensors[&names(layer, projection)[half]]).collect()
+                group.iter().map(|projection| &self.tensors[&names(&self.config, layer, projection)[half]]).collect()
             };
             let down = Tensor::cat(&half(0), 0) * self.scale;
             let up = Tensor::block_diag(&half(1));
@@ -127,6 +127,8 @@ pub fn read_peft(folder: &Path, config: &DecoderConfig) -> Result<(Lora, Vec<u8>
 pub fn peft_config(config: &DecoderConfig, lora: &Lora, base: &str, revision: Option<&str>) -> Value {
     let projections = config.projections();
     let modules: Vec<&str> = projections.iter().flatten().filter_map(|each| each.name.rsplit('.').next()).collect();
+    // A multimodal model's vision tower has projections of the same names.
+    let within_text = || json!(format!(r"{}\.layers\..*\.({})", config.modules, modules.join("|")));
     json!({
         "peft_type": "LORA",
         "task_type": "CAUSAL_LM",
@@ -136,7 +138,7 @@ pub fn peft_config(config: &DecoderConfig, lora: &Lora, base: &str, revision: Op
         "lora_alpha": lora.alpha,
         "lora_dropout": 0.0,
         "bias": "none",
-        "target_modules": modules,
+        "target_modules": if config.modules == "model" { json!(modules) } else { within_text() },
         "inference_mode": true,
     })
 }

@@ -1,17 +1,24 @@
-//! Llama and Qwen2 decoders over packed tokens. Callers run the layers, so the learner can go back through them one by one.
+//! Decoders over packed tokens. Callers run the layers, so the learner can go back through them one by one.
 
 mod config;
+mod layer;
 mod linear;
 mod lora;
+mod merge;
+mod norm;
+mod rope;
 mod shared;
 
 use forage_core::codec::Token;
 use tch::{Kind, Tensor};
 
 pub use self::config::DecoderConfig;
-use self::config::Projection;
+use self::config::{Family, Reach};
+use self::layer::{Layer, split};
 use self::linear::Linear;
 pub use self::lora::{Adapter, LayerLora, peft_config, read_peft};
+pub use self::merge::{copy_text_files, write_merged};
+use self::norm::Norm;
 pub use self::shared::SharedDecoder;
 use crate::attention::{Attention, Segment};
 use crate::hub::ModelFolder;
@@ -24,23 +31,21 @@ pub struct Decoder {
     pub placement: Placement,
     embedding: Tensor,
     layers: Vec<Layer>,
-    final_norm: Tensor,
+    final_norm: Norm,
     head: Linear,
 }
 
-struct Layer {
-    attention_norm: Tensor,
-    mlp_norm: Tensor,
-    /// In the order of [`DecoderConfig::projections`].
-    linears: [Linear; 4],
-}
-
-/// What the layers of one forward pass share.
-pub struct Pass<'a> {
+/// A batch as the layers of one [`Reach`] see it.
+struct View {
     cos: Tensor,
     /// Negated in the first half of each head, so that rotating is a roll.
     sin: Tensor,
     attention: Attention,
+}
+
+/// What the layers of one forward pass share.
+pub struct Pass<'a> {
+    views: Vec<View>,
     /// The pool and the slots that this pass fills. Without one, a token's slot is its place in the batch.
     cache: Option<(&'a KvPool, Tensor)>,
 }
@@ -57,38 +62,24 @@ impl Decoder {
     pub fn load(folder: &ModelFolder, placement: Placement) -> Result<Self> {
         let config = DecoderConfig::load(folder)?;
         let shards = Shards::open(folder)?;
-        let norm = |name: &str| shards.read(name, &[config.hidden]).map(|weight| placement.put(&weight));
-        let table = |name: &str| shards.read(name, &[config.vocabulary, config.hidden]);
-
-        let mut layers = Vec::new();
-        for index in 0..config.layers {
-            let prefix = format!("model.layers.{index}");
-            let [qkv, out, gate_up, down] = config.projections().map(|group| fuse(&shards, &prefix, &group, placement));
-            layers.push(Layer {
-                attention_norm: norm(&format!("{prefix}.input_layernorm.weight"))?,
-                mlp_norm: norm(&format!("{prefix}.post_attention_layernorm.weight"))?,
-                linears: [qkv?, out?, gate_up?, down?],
-            });
-        }
-        let embedding = placement.put(&table("model.embed_tokens.weight")?);
-        let head = if config.tied_head { embedding.shallow_clone() } else { table("lm_head.weight")? };
-        let head = Linear::new(&head, None, placement);
-        Ok(Self { embedding, layers, final_norm: norm("model.norm.weight")?, head, config, placement })
+        let (body, table) = (stored_body(&shards), |name: &str| shards.read(name, &[config.vocabulary, config.hidden]));
+        let layer = |index| Layer::load(&shards, &format!("{body}.layers.{index}"), &config, placement);
+        let layers = (0..config.layers).map(layer).collect::<Result<_>>()?;
+        let embedding = placement.put(&table(&format!("{body}.embed_tokens.weight"))?);
+        let head = if body.starts_with("language_model") { "language_model.lm_head.weight" } else { "lm_head.weight" };
+        let head = Linear::new(&if config.tied_head { embedding.shallow_clone() } else { table(head)? }, None, placement);
+        let final_norm = Norm::load(&shards, &format!("{body}.norm"), config.hidden, &config, placement)?;
+        Ok(Self { config, placement, embedding, layers, final_norm, head })
     }
 
     /// A decoder for another thread, over the same frozen weights.
     pub fn share(&self) -> Self {
-        let layers = self.layers.iter().map(|layer| Layer {
-            attention_norm: layer.attention_norm.shallow_clone(),
-            mlp_norm: layer.mlp_norm.shallow_clone(),
-            linears: layer.linears.each_ref().map(Linear::share),
-        });
         Self {
             config: self.config.clone(),
             placement: self.placement,
             embedding: self.embedding.shallow_clone(),
-            layers: layers.collect(),
-            final_norm: self.final_norm.shallow_clone(),
+            layers: self.layers.iter().map(Layer::share).collect(),
+            final_norm: self.final_norm.share(),
             head: self.head.share(),
         }
     }
@@ -118,46 +109,39 @@ impl Decoder {
 
     fn prepare<'a>(&self, segments: &[Segment], cache: Option<(&'a KvPool, Tensor)>) -> Pass<'a> {
         let (placement, dim) = (self.placement, self.config.head_dim);
-        let exponents = Tensor::arange_start_step(0, dim, 2, (Kind::Float, placement.device)) / dim as f64;
-        let frequencies = Tensor::pow_scalar(self.config.rope_theta, &exponents).reciprocal();
         let positions = placement.floats(segments.iter().flat_map(Segment::positions).map(|position| position as f32));
-        let angles = positions.view([-1, 1, 1]) * frequencies;
-        let (cos, sin) = (angles.cos(), angles.sin());
         let use_kernel = cache.is_some() && placement.uses_kernel() && (dim as usize).is_multiple_of(kernel::LANES);
-        Pass {
-            cos: placement.put(&Tensor::cat(&[&cos, &cos], -1)),
-            sin: placement.put(&Tensor::cat(&[&-&sin, &sin], -1)),
-            attention: Attention::new(segments, placement, use_kernel),
-            cache,
-        }
+        let view = |Reach { rope, window }: &Reach| {
+            let angles = positions.view([-1, 1, 1]) * rope.frequencies(dim, placement.device);
+            let (cos, sin) = (angles.cos(), angles.sin());
+            View {
+                cos: placement.put(&Tensor::cat(&[&cos, &cos], -1)),
+                sin: placement.put(&Tensor::cat(&[&-&sin, &sin], -1)),
+                attention: Attention::new(segments, *window, placement, use_kernel),
+            }
+        };
+        Pass { views: self.config.reaches.iter().map(view).collect(), cache }
     }
 
     pub fn embed(&self, tokens: &[Token]) -> Tensor {
-        self.embedding.index_select(0, &self.placement.indices(tokens.iter().copied()))
+        let rows = self.embedding.index_select(0, &self.placement.indices(tokens.iter().copied()));
+        if self.config.family != Family::Gemma3 {
+            return rows;
+        }
+        // Gemma was trained with this scale rounded to the weights' precision.
+        rows * Tensor::from((self.config.hidden as f64).sqrt()).to_kind(self.placement.kind)
     }
 
     /// One layer over `[tokens, hidden]`. The input must require a gradient if the adapter is to get one.
     pub fn layer(&self, index: usize, hidden: &Tensor, lora: Option<&LayerLora>, pass: &Pass) -> Tensor {
-        let DecoderConfig { heads, kv_heads, head_dim, .. } = self.config;
-        let layer = &self.layers[index];
-        let project =
-            |which: usize, input: &Tensor| layer.linears[which].forward(input, lora.map(|lora| &lora.0[which]));
-
-        let qkv = project(0, &self.norm(hidden, &layer.attention_norm)).view([-1, heads + 2 * kv_heads, head_dim]);
-        let (rotating, value) = split(&qkv, heads + kv_heads);
-        let rotated = (&rotating * &pass.cos).addcmul_(&rotating.roll([head_dim / 2], [-1]), &pass.sin);
-        let (query, key) = split(&rotated, heads);
-        let attended = match &pass.cache {
-            Some((pool, slots)) => {
-                let [mut keys, mut values] = pool.0[index].each_ref().map(Tensor::shallow_clone);
-                pass.attention.apply(&query, &keys.index_copy_(0, slots, &key), &values.index_copy_(0, slots, &value))
-            }
-            None => pass.attention.apply(&query, &key, &value),
-        };
-        let hidden = project(1, &attended.flatten(1, 2)).g_add_(hidden);
-
-        let (gate, up) = split(&project(2, &self.norm(&hidden, &layer.mlp_norm)), self.config.intermediate);
-        project(3, &(gate.silu() * up)).g_add_(&hidden)
+        let View { cos, sin, attention } = &pass.views[self.config.reach_of_layer[index]];
+        self.layers[index].forward(&self.config, hidden, lora, |rotating, value| {
+            let rotated = (rotating * cos).addcmul_(&rotating.roll([self.config.head_dim / 2], [-1]), sin);
+            let (query, key) = split(&rotated, self.config.heads);
+            let Some((pool, slots)) = &pass.cache else { return attention.apply(&query, &key, value) };
+            let [mut keys, mut values] = pool.0[index].each_ref().map(Tensor::shallow_clone);
+            attention.apply(&query, &keys.index_copy_(0, slots, &key), &values.index_copy_(0, slots, value))
+        })
     }
 
     /// Every layer, with no gradient.
@@ -174,29 +158,12 @@ impl Decoder {
 
     /// What a head reads, from the last layer's output.
     pub fn features(&self, hidden: &Tensor) -> Tensor {
-        self.norm(hidden, &self.final_norm)
-    }
-
-    fn norm(&self, hidden: &Tensor, weight: &Tensor) -> Tensor {
-        hidden.rms_norm([self.config.hidden], Some(weight), self.config.norm_epsilon)
+        self.final_norm.apply(hidden)
     }
 }
 
-/// The first `first` entries of axis 1, and the rest. One split has a cheaper backward than two slices.
-fn split(tensor: &Tensor, first: i64) -> (Tensor, Tensor) {
-    let mut parts = tensor.split_with_sizes([first, tensor.size()[1] - first], 1);
-    let rest = parts.remove(1);
-    (parts.remove(0), rest)
-}
-
-fn fuse(shards: &Shards, prefix: &str, group: &[Projection], placement: Placement) -> Result<Linear> {
-    let name = |projection: &Projection, part: &str| format!("{prefix}.{}.{part}", projection.name);
-    let weights = group.iter().map(|each| shards.read(&name(each, "weight"), &[each.outputs, each.inputs]));
-    let weight = Tensor::f_cat(&weights.collect::<Result<Vec<_>>>()?, 0)?;
-    let mut bias = None;
-    if group.iter().any(|each| shards.has(&name(each, "bias"))) {
-        let biases = group.iter().map(|each| shards.read(&name(each, "bias"), &[each.outputs]));
-        bias = Some(Tensor::f_cat(&biases.collect::<Result<Vec<_>>>()?, 0)?);
-    }
-    Ok(Linear::new(&weight, bias, placement))
+/// What the names of the text model's tensors start with. A multimodal checkpoint has it in one of two places.
+fn stored_body(shards: &Shards) -> &'static str {
+    let nested = ["language_model.model", "model.language_model"];
+    nested.into_iter().find(|body| shards.has(&format!("{body}.embed_tokens.weight"))).unwrap_or("model")
 }

@@ -126,11 +126,11 @@ impl PackedWeights {
 }
 
 /// Causal attention of `[tokens, heads, dim]` queries, reading `[slots, kv_heads, dim]` keys and values in place.
-pub(crate) fn attention([query, key, value]: [&Tensor; 3], segments: &[Segment]) -> Tensor {
+pub(crate) fn attention([query, key, value]: [&Tensor; 3], segments: &[Segment], window: Option<usize>) -> Tensor {
     let (query, key, value) = (query.contiguous(), key.contiguous(), value.contiguous());
     let size = |tensor: &Tensor, axis: usize| tensor.size()[axis] as usize;
     let (heads, kv_heads, dim) = (size(&query, 1), size(&key, 1), size(&query, 2));
-    let visible: Vec<&[u32]> = segments.iter().flat_map(Segment::visible_slots).collect();
+    let visible: Vec<&[u32]> = segments.iter().flat_map(|segment| segment.visible_slots(window)).collect();
     assert!(available() && dim.is_multiple_of(LANES) && heads.is_multiple_of(kv_heads));
     assert!(visible.len() == size(&query, 0) && key.size() == value.size() && size(&key, 2) == dim);
 

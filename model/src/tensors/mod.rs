@@ -34,16 +34,22 @@ fn malformed(cause: impl std::fmt::Display) -> ModelError {
 
 /// Serialises the tensors as f32. Equal tensors give equal bytes.
 pub fn to_bytes(tensors: &NamedTensors) -> Result<Vec<u8>> {
+    to_bytes_as(tensors, Kind::Float)
+}
+
+/// `kind` is f32 or bf16.
+pub(crate) fn to_bytes_as(tensors: &NamedTensors, kind: Kind) -> Result<Vec<u8>> {
+    let dtype = if kind == Kind::BFloat16 { Dtype::BF16 } else { Dtype::F32 };
     let mut buffers = Vec::new();
     for tensor in tensors.values() {
-        let host = tensor.detach().to_device(Device::Cpu).to_kind(Kind::Float).contiguous();
-        let mut bytes = vec![0; host.numel() * size_of::<f32>()];
+        let host = tensor.detach().to_device(Device::Cpu).to_kind(kind).contiguous();
+        let mut bytes = vec![0; host.numel() * kind.elt_size_in_bytes()];
         host.f_copy_data_u8(&mut bytes, host.numel())?;
         buffers.push(bytes);
     }
     let views = tensors.iter().zip(&buffers).map(|((name, tensor), bytes)| {
         let shape = tensor.size().into_iter().map(|size| size as usize).collect();
-        Ok((name, TensorView::new(Dtype::F32, shape, bytes).map_err(malformed)?))
+        Ok((name, TensorView::new(dtype, shape, bytes).map_err(malformed)?))
     });
     let framework = HashMap::from([("format".to_owned(), "pt".to_owned())]);
     safetensors::serialize(views.collect::<Result<Vec<_>>>()?, Some(framework)).map_err(malformed)

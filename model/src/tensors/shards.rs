@@ -1,6 +1,6 @@
 //! A model's weights on disk, read one tensor at a time.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
 use std::fs::File;
 use std::io::Read;
@@ -52,6 +52,12 @@ impl Shards {
 
     pub fn has(&self, name: &str) -> bool {
         self.find(name).is_some()
+    }
+
+    /// Each file's tensors' names and shapes.
+    pub fn contents(&self) -> impl Iterator<Item = BTreeMap<&str, Vec<i64>>> {
+        let shape = |stored: &Stored| stored.shape.iter().map(|&size| size as i64).collect();
+        self.shards.iter().map(move |shard| shard.tensors.iter().map(|(name, stored)| (name.as_str(), shape(stored))).collect())
     }
 
     /// The tensor on the host, in the precision that it was stored in.
