@@ -135,7 +135,12 @@ impl Prompts {
         response: &str,
         aspect: &Aspect,
     ) -> Result<String, PromptError> {
-        self.render(Template::Judge, context! { question, narrative, response, aspect })
+        self.render(Template::Judge, context! { question, narrative, response, aspect, json => false })
+    }
+
+    /// For a judge whose reply is read as text.
+    pub fn judge_in_json(&self, question: &str, narrative: Option<&str>, response: &str, aspect: &Aspect) -> Result<String, PromptError> {
+        self.render(Template::Judge, context! { question, narrative, response, aspect, json => true })
     }
 
     fn render(&self, template: Template, values: Value) -> Result<String, PromptError> {

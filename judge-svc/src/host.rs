@@ -9,10 +9,10 @@ use forage_service::hosted::Hosted;
 use forage_service::member::Member;
 use tonic::{Request, Response, Status};
 
-use crate::{Judge, JudgeError};
+use crate::{CachingJudge, Judge, JudgeError};
 
 #[derive(Clone)]
-pub struct JudgeHost(Hosted<Judge>);
+pub struct JudgeHost(Hosted<CachingJudge>);
 
 /// The judge's role among the job's models, and its settings.
 pub(crate) fn chosen(spec: &JobSpec, evaluation: bool) -> (&'static str, &recipe::Judge) {
@@ -27,9 +27,13 @@ pub(crate) fn chosen(spec: &JobSpec, evaluation: bool) -> (&'static str, &recipe
 /// All that decides its verdicts.
 fn key(spec: &JobSpec, evaluation: bool) -> String {
     let (role, settings) = chosen(spec, evaluation);
-    let prompt = spec.prompts.get("judge").filter(|_| settings.backend == JudgeBackend::Model);
+    let prompt = spec.prompts.get("judge").filter(|_| settings.backend != JudgeBackend::Similarity);
     serde_json::json!([settings, spec.revision(role), prompt, spec.recipe.deterministic, spec.recipe.model.cpu_kernel])
         .to_string()
+}
+
+async fn load(spec: &JobSpec, evaluation: bool) -> Result<CachingJudge, JudgeError> {
+    Ok(CachingJudge::new(Judge::load(spec, evaluation).await?, spec.recipe.deterministic))
 }
 
 impl JudgeHost {
@@ -39,8 +43,8 @@ impl JudgeHost {
 
     /// Loads the judges that a job with this spec would use, and keeps them.
     pub async fn preload(&self, spec: &JobSpec) -> Result<(), JudgeError> {
-        for (role, _) in spec.recipe.models().into_iter().filter(|(role, _)| role.ends_with("judge")) {
-            self.0.preload(key(spec, role == "eval_judge"), Judge::load(spec, role == "eval_judge").await?);
+        for (role, _) in spec.recipe.judges() {
+            self.0.preload(key(spec, role == "eval_judge"), load(spec, role == "eval_judge").await?);
         }
         Ok(())
     }
@@ -56,7 +60,7 @@ impl JudgeService for JudgeHost {
         let &GradeRequest { ref job_id, evaluation, .. } = request.get_ref();
         let spec = self.0.spec(job_id).await?;
         let key = key(&spec, evaluation);
-        let load = || async move { Judge::load(&spec, evaluation).await.map_err(|error| error.to_string()) };
-        self.0.get(job_id, key, load).await?.grade(request).await
+        let start = || async move { load(&spec, evaluation).await.map_err(|error| error.to_string()) };
+        self.0.get(job_id, key, start).await?.grade(request).await
     }
 }

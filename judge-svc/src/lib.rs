@@ -1,10 +1,14 @@
 //! Grades responses against a rubric: 0, 1 or 2 for each aspect that is not, partly or well covered.
 
+mod cache;
 mod host;
 mod model;
+mod openai;
+mod reply;
 mod similarity;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use forage_core::example::Aspect;
 use forage_core::job::JobSpec;
@@ -21,8 +25,10 @@ use forage_service::LARGEST_MESSAGE;
 use forage_service::wire::Wire;
 use tonic::{Request, Response, Status};
 
+pub use self::cache::CachingJudge;
 pub use self::host::JudgeHost;
 pub use self::model::ModelJudge;
+pub use self::openai::OpenAiJudge;
 pub use self::similarity::SimilarityJudge;
 
 /// A BERT's whole context.
@@ -38,6 +44,17 @@ pub enum JudgeError {
     Prompt(#[from] forage_core::prompts::PromptError),
     #[error("the judge's tokenizer has no token of its own for each of 0, 1 and 2")]
     NoScoreTokens,
+    /// This and the next three are a server's. It failed on one request, and may not the next time.
+    #[error("{0}")]
+    Server(String),
+    /// It will never take this request.
+    #[error("{0}")]
+    Refused(String),
+    /// It will never take any.
+    #[error("{0}")]
+    Misconfigured(String),
+    #[error("{0}")]
+    Unreachable(String),
     #[error("a grading task failed: {0}")]
     Task(#[from] tokio::task::JoinError),
 }
@@ -55,6 +72,7 @@ type Grades = Vec<Result<Vec<f64>, JudgeError>>;
 
 pub enum Judge {
     Model(ModelJudge),
+    OpenAi(OpenAiJudge),
     Similarity(SimilarityJudge),
 }
 
@@ -62,6 +80,11 @@ impl Judge {
     /// The job's judge of training, or of held-out answers.
     pub async fn load(spec: &JobSpec, evaluation: bool) -> Result<Self, JudgeError> {
         let (recipe, (role, settings)) = (&spec.recipe, host::chosen(spec, evaluation));
+        if settings.backend == JudgeBackend::Openai {
+            // Short enough that a request which hangs is tried again within the actor's own limit.
+            let judge = OpenAiJudge::new(settings, spec.prompts()?.into(), Duration::from_secs(recipe.actor.call_seconds) / 4)?;
+            return judge.check().await.map(|()| Self::OpenAi(judge));
+        }
         let (placement, deterministic) = (Placement::new(&settings.device, settings.dtype)?, recipe.deterministic);
         let folder = ModelFolder::find(&settings.model, spec.revision(role)).await?;
         if settings.backend == JudgeBackend::Similarity {
@@ -91,12 +114,22 @@ impl JudgeService for Judge {
         let grades = match self {
             Self::Model(judge) => judge.grade(case).await,
             Self::Similarity(judge) => judge.grade(case).await,
+            Self::OpenAi(judge) => judge.grade(case).await,
         };
-        let grades =
-            grades.map_err(|error| Status::internal(error.to_string()))?.into_iter().map(|grade| match grade {
-                Ok(verdicts) => Grade { verdicts, failure: None },
-                Err(error) => Grade { verdicts: Vec::new(), failure: Some(error.to_string()) },
-            });
+        let grades = grades?.into_iter().map(|grade| match grade {
+            Ok(verdicts) => Grade { verdicts, ..Grade::default() },
+            Err(error) => Grade { verdicts: Vec::new(), failure: Some(error.to_string()), failure_is_final: matches!(error, JudgeError::Refused(_)) },
+        });
         Ok(Response::new(GradeResponse { grades: grades.collect() }))
+    }
+}
+
+impl From<JudgeError> for Status {
+    fn from(error: JudgeError) -> Self {
+        match error {
+            JudgeError::Unreachable(cause) => Self::unavailable(cause),
+            JudgeError::Misconfigured(cause) => Self::failed_precondition(cause),
+            _ => Self::internal(error.to_string()),
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use forage_core::example::Example;
 use forage_core::reward::TOP_VERDICT;
 use forage_proto::v1::{Attempt, ComputeRewardsRequest, Grade, GradeRequest, RewardValue};
-use tonic::Status;
+use tonic::{Code, Status};
 
 use crate::client::{JudgeClient, RewardClient};
 use crate::retry::retry;
@@ -32,7 +32,8 @@ impl Grader {
         let fits = |verdicts: &[f64]| {
             verdicts.len() == example.rubric.len() && verdicts.iter().all(|each| (0.0..=TOP_VERDICT).contains(each))
         };
-        let read = |Grade { verdicts, failure }| match failure {
+        let read = |Grade { verdicts, failure, failure_is_final }| match failure {
+            Some(failure) if failure_is_final => Err(Status::invalid_argument(failure)),
             Some(failure) => Err(Status::internal(failure)),
             None if fits(&verdicts) => Ok(verdicts),
             None => Err(Status::internal("the verdicts do not fit the rubric")),
@@ -99,8 +100,8 @@ where
         let mut outcome = Ok(());
         for (index, reply) in open.into_iter().zip(replies) {
             match reply {
-                Ok(value) => known()[index] = Some(value),
-                Err(failure) => outcome = Err(failure),
+                Err(failure) if failure.code() != Code::InvalidArgument => outcome = Err(failure),
+                settled => known()[index] = Some(settled),
             }
         }
         outcome
@@ -108,5 +109,5 @@ where
     let failure = retry(limit, ask_the_rest).await.err().unwrap_or_else(|| Status::internal(""));
     let failure =
         if failure.message().is_empty() { Status::new(failure.code(), failure.code().description()) } else { failure };
-    first_equal.iter().map(|&index| known()[index].clone().ok_or_else(|| failure.clone())).collect()
+    first_equal.iter().map(|&index| known()[index].clone().unwrap_or_else(|| Err(failure.clone()))).collect()
 }

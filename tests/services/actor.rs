@@ -145,7 +145,7 @@ impl JudgeService for FaultyJudge {
             let (rank, tries) = sent.entry(response).or_insert((rank, 0));
             *tries += 1;
             let failure = (self.fails)(*rank, *tries).then(|| "no verdict".to_owned());
-            Grade { verdicts: vec![2.0; failure.is_none().into()], failure }
+            Grade { verdicts: vec![2.0; failure.is_none().into()], failure, ..Grade::default() }
         });
         Ok(Response::new(GradeResponse { grades: grades.collect() }))
     }

@@ -1,6 +1,7 @@
 mod actor;
 mod index;
 mod judge;
+mod openai;
 mod retriever;
 
 use forage_core::example::Passage;

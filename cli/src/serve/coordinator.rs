@@ -34,7 +34,7 @@ pub struct Arguments {
     /// A model, or datasets/OWNER/NAME, that recipes may fetch from the hub. A last * matches any ending
     #[arg(long, env = "FORAGE_ALLOW_HUB", value_name = "ID", value_delimiter = ',', default_value = SHIPPED_MODELS)]
     allow_hub: Vec<String>,
-    /// A reward service or a retrieval server that recipes may call
+    /// A reward, retrieval or judge server that recipes may call
     #[arg(long, env = "FORAGE_ALLOW_URL", value_name = "URL", value_delimiter = ',')]
     allow_url: Vec<String>,
     /// The largest file that a researcher may upload

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 /// Keys that change how a run is computed or how long it goes on, but not what its steps mean. Files count by their
 /// content instead of their path.
-const FREE_TO_CHANGE: [&str; 19] = [
+const FREE_TO_CHANGE: [&str; 23] = [
     "actor.",
     "learner.",
     "data.",
@@ -24,6 +24,10 @@ const FREE_TO_CHANGE: [&str; 19] = [
     "retrieval.device",
     "retrieval.cached_passages",
     "judge.device",
+    "judge.url",
+    "judge.concurrency",
+    "eval.judge.url",
+    "eval.judge.concurrency",
     "judge.kv_cache_mb",
     "eval.judge.device",
     "eval.judge.kv_cache_mb",

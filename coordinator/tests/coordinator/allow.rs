@@ -35,6 +35,7 @@ fn a_recipe_reaches_only_what_the_operator_allows() {
         "model.adapter=OPEN-not",
         "model.name=team/../../model",
         "model.name=other/model",
+        "eval.judge={backend='openai', url='http://other.test'}",
         "judge.model=OPEN-not",
         "eval.judge.model=other/judge",
         "eval.bertscore_model=other/encoder",

@@ -146,8 +146,11 @@ impl Retrieval {
 
 table!(Judge {
     backend: JudgeBackend = JudgeBackend::Similarity,
-    /// A language model for the `model` back end, an encoder for `similarity`.
+    /// A language model for the `model` back end, an encoder for `similarity`, and the server's name for its model for `openai`.
     model: String = "sentence-transformers/all-MiniLM-L6-v2".into(),
+    /// The `openai` back end's server, and how many requests it gets at once.
+    url: Option<String> = None,
+    concurrency: usize = 128,
     verdict: Verdict = Verdict::Likeliest,
     device: String = "cpu".into(),
     dtype: Dtype = Dtype::F32,
@@ -157,7 +160,7 @@ table!(Judge {
     similarity_ceiling: f64 = 0.8,
 });
 
-choice!(JudgeBackend { Model, Similarity });
+choice!(JudgeBackend { Model, Openai, Similarity });
 
 choice!(Verdict {
     /// 0, 1 or 2.

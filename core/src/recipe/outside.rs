@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::{Data, PromptFiles, Recipe};
+use super::{Data, Judge, JudgeBackend, PromptFiles, Recipe};
 use crate::reward::RewardKind;
 
 /// The files of `model.adapter`.
@@ -33,21 +33,24 @@ impl Recipe {
         self.clone().paths_mut().into_iter().map(|(key, path)| (key, path.clone())).collect()
     }
 
+    /// The judges that a job would ask, by role.
+    pub fn judges(&self) -> impl Iterator<Item = (&'static str, &Judge)> {
+        let of_training = Some(("judge", &self.judge)).filter(|_| self.train.steps > 0 || self.eval.judge.is_none());
+        let of_evaluation = self.eval.judge.as_ref().filter(|_| self.evaluates()).map(|judge| ("eval_judge", judge));
+        of_training.into_iter().chain(of_evaluation).filter(|_| self.uses(RewardKind::Rubric))
+    }
+
     /// The hub id or folder of each model that a job would load, by role.
     pub fn models(&self) -> Vec<(&'static str, &str)> {
-        let (judged, eval_judge) = (self.uses(RewardKind::Rubric), self.eval.judge.as_ref());
-        let all = [
-            ("policy", Some(&self.model.name)),
-            ("encoder", Some(&self.retrieval.encoder).filter(|_| self.retrieval.needs_encoder())),
-            ("judge", Some(&self.judge.model).filter(|_| judged && (self.train.steps > 0 || eval_judge.is_none()))),
-            ("eval_judge", eval_judge.map(|judge| &judge.model).filter(|_| judged && self.evaluates())),
-            ("bertscore", self.eval.bertscore_model.as_ref()),
-        ];
-        all.into_iter().filter_map(|(role, name)| Some((role, name?.as_str()))).collect()
+        let encoder = Some(&self.retrieval.encoder).filter(|_| self.retrieval.needs_encoder());
+        let others = [("policy", Some(&self.model.name)), ("encoder", encoder), ("bertscore", self.eval.bertscore_model.as_ref())];
+        let judges = self.judges().filter(|(_, judge)| judge.backend != JudgeBackend::Openai).map(|(role, judge)| (role, judge.model.as_str()));
+        others.into_iter().filter_map(|(role, name)| Some((role, name?.as_str()))).chain(judges).collect()
     }
 
     pub fn urls(&self) -> impl Iterator<Item = &str> {
-        self.rewards.iter().flat_map(|term| &term.url).chain(&self.retrieval.url).map(String::as_str)
+        let of_judges = self.eval.judge.iter().chain([&self.judge]).flat_map(|judge| &judge.url);
+        self.rewards.iter().flat_map(|term| &term.url).chain(&self.retrieval.url).chain(of_judges).map(String::as_str)
     }
 
     /// Puts every model on one device.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use super::{Algorithm, Judge, Recipe};
+use super::{Algorithm, Judge, JudgeBackend, Recipe, Verdict};
 use crate::advantage::Baseline;
 use crate::reward::{Reward, RewardKind};
 
@@ -162,6 +162,11 @@ fn check_reward(reward: &Reward, found: &mut Mistakes) {
 }
 
 fn check_judge(table: &str, judge: &Judge, found: &mut Mistakes) {
+    if judge.backend == JudgeBackend::Openai {
+        found.require(judge.url.as_deref().is_some_and(is_url), &format!("{table}.url must start with http:// or https://"));
+        found.require(judge.verdict == Verdict::Likeliest, &format!("{table}.verdict must be likeliest for the openai back end"));
+    }
+    found.within(&format!("{table}.concurrency"), judge.concurrency, 1..=MOST);
     found.within(&format!("{table}.kv_cache_mb"), judge.kv_cache_mb, 1..=MOST);
     found.within(&format!("{table}.similarity_floor"), judge.similarity_floor, -1.0..=1.0);
     found.within(&format!("{table}.similarity_ceiling"), judge.similarity_ceiling, -1.0..=1.0);
