@@ -21,11 +21,11 @@ test: setup
 
 interop: setup
 	@$(TOOLS) redis-server weed grpcurl
-	cargo test --release --locked cluster::interop -- --ignored
+	cargo test --release --locked -- cluster::interop --ignored
 
 faults: setup
 	@$(TOOLS) redis-server
-	cargo test --release --locked a_hundred_kills -- --ignored --nocapture
+	cargo test --release --locked -- a_hundred_kills --ignored --nocapture
 
 lint: setup $(LINTERS)/installed
 	cargo fmt --check

@@ -35,7 +35,9 @@ def main() -> None:
         tokens, trained = torch.tensor(line["tokens"]), torch.tensor(line["trained"][1:]).bool()
         with torch.no_grad():
             logprobs = (model(tokens[None]).logits[0, :-1] / rollout["temperature"]).log_softmax(1)
-        gaps += (logprobs.gather(1, tokens[1:, None])[:, 0] - torch.tensor(line["logprobs"][1:]))[trained].abs().tolist()
+        gaps += (
+            (logprobs.gather(1, tokens[1:, None])[:, 0] - torch.tensor(line["logprobs"][1:]))[trained].abs().tolist()
+        )
     print(f"The largest gap over {len(gaps)} tokens is {max(gaps):.1e}")
     sys.exit(max(gaps) > TOLERANCE)
 

@@ -19,7 +19,9 @@ def succeeds(*command: str, folder: Path | None = None) -> bool:
 def from_conda(program: str) -> Path | None:
     conda = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
     prefix, channel = TOOLS / program, ["--override-channels", "--channel", "conda-forge"]
-    if conda and succeeds(conda, "create", "--yes", "--quiet", "--prefix", str(prefix), *channel, CONDA_PACKAGES[program]):
+    if conda and succeeds(
+        conda, "create", "--yes", "--quiet", "--prefix", str(prefix), *channel, CONDA_PACKAGES[program]
+    ):
         return prefix / "bin" / program
     return None
 

@@ -48,7 +48,7 @@ impl Actor {
         let combine = |(index, verdicts): (usize, Result<Vec<f64>, Status>)| {
             let values = terms.iter().zip(&remote).map(|(term, values)| match &values[index] {
                 Ok(value) => Ok((term.metric(), *value)),
-                Err(cause) => Err(Status::internal(format!("{}: {}", term.metric(), cause.message()))),
+                Err(cause) => Err(Status::new(cause.code(), format!("{}: {}", term.metric(), cause.message()))),
             });
             Ok(Opinions {
                 verdicts: verdicts

@@ -53,7 +53,7 @@ impl Shift {
         let (recipe, mut remote_rewards) = (Arc::new(duty.spec.recipe.clone()), BTreeMap::new());
         for term in &recipe.rewards {
             if let Some(url) = &term.url {
-                remote_rewards.insert(term.metric(), client::reward(url).await.map_err(ActorError::RemoteReward)?);
+                remote_rewards.insert(term.metric(), client::reward(url).map_err(ActorError::RemoteReward)?);
             }
         }
         let (bertscore, (folder, decoder)) = (BertScorer::load(&duty.spec).await?, decoder.get(&duty.spec).await?);

@@ -73,7 +73,7 @@ impl From<RetrieverError> for Failure {
     fn from(error: RetrieverError) -> Self {
         match error {
             RetrieverError::Encoder(error) => error.into(),
-            RetrieverError::Refused(_) => Self::input(error),
+            RetrieverError::Refused(_) | RetrieverError::Unreachable(_) => Self::input(error),
             _ => Self::run(error),
         }
     }

@@ -12,12 +12,20 @@ pub struct Allowed {
     pub hub: Vec<String>,
     /// Addresses, with all paths under them.
     pub urls: Vec<String>,
+    /// Whether templates may be uploaded. One is a program, and can ask for any amount of memory.
+    pub prompts: bool,
 }
 
 impl Allowed {
     /// Each thing that the recipe names and may not. `is_uploaded` says whether a key's path stands for an upload.
     pub fn refusals(&self, recipe: &Recipe, is_uploaded: impl Fn(&str) -> bool) -> Vec<String> {
-        let mut refusals = Vec::new();
+        let templates = recipe
+            .paths()
+            .into_iter()
+            .filter(|(key, _)| !self.prompts && key.starts_with("prompts.") && is_uploaded(key));
+        let mut refusals: Vec<String> = templates
+            .map(|(key, _)| format!("{key}: uploading a template needs the coordinator's --allow-prompts"))
+            .collect();
         for (key, path) in recipe.paths().into_iter().filter(|(key, _)| !is_uploaded(key)) {
             let hub_file = path.to_str().and_then(|text| text.strip_prefix("hf://"));
             match hub_file.map(|file| file.splitn(4, ['/', '@']).take(3).collect::<Vec<_>>().join("/")) {

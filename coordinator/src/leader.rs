@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use forage_service::{process_name, random_id};
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tonic::Status;
 
-use crate::admission::Intake;
+use crate::admission::{Intake, Submissions};
 use crate::allow::Allowed;
 use crate::datasets::Datasets;
 use crate::journal::{History, Journal, JournalError, Problem};
@@ -17,8 +17,6 @@ use crate::state::{Cluster, Timing};
 use crate::store::Store;
 
 const TICK: Duration = Duration::from_millis(100);
-/// Submissions that are checked at once. Each reads a whole data set.
-const SUBMISSIONS_AT_ONCE: usize = 2;
 
 pub struct Settings {
     pub store: Store,
@@ -49,7 +47,7 @@ pub struct Leader {
     pub(crate) settings: Arc<Settings>,
     pub(crate) ledger: Ledger,
     pub(crate) datasets: Datasets,
-    pub(crate) submissions: Semaphore,
+    pub(crate) submissions: Submissions,
 }
 
 /// Steps down however the leader's future ends.
@@ -86,12 +84,8 @@ impl Coordinator {
         let cluster = cluster
             .map_err(|_| JournalError { place: place.clone(), problem: Problem::Damaged("its snapshot".into()) })?;
         let ledger = Ledger::new(cluster, settings.silence / 4);
-        let leader = Arc::new(Leader {
-            settings,
-            ledger,
-            datasets: Datasets::default(),
-            submissions: Semaphore::new(SUBMISSIONS_AT_ONCE),
-        });
+        let leader =
+            Arc::new(Leader { settings, ledger, datasets: Datasets::default(), submissions: Submissions::new() });
         self.leader.send_replace(Some(leader.clone()));
         let term = Term(self.clone());
         Ok(async move {

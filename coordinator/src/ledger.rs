@@ -27,7 +27,7 @@ struct Durable {
     trouble: Option<String>,
 }
 
-/// It nearly stands still while this process is frozen, so that the workers are not blamed for the silence.
+/// It stands still while this process is frozen or turns calls away, so that the workers are not blamed for the silence.
 struct Clock {
     now: Duration,
     read_at: Instant,
@@ -59,7 +59,9 @@ impl Ledger {
     fn now(&self) -> Duration {
         let mut clock = self.clock.lock().unwrap_or_else(PoisonError::into_inner);
         let passed = std::mem::replace(&mut clock.read_at, Instant::now()).elapsed().min(clock.longest_step);
-        clock.now += passed;
+        if self.durable.borrow().trouble.is_none() {
+            clock.now += passed;
+        }
         clock.now
     }
 
@@ -149,8 +151,12 @@ impl Ledger {
         while !entries.is_empty() && !self.passed(journal.append(&entries).await).await? {}
         self.durable.send_replace(Durable { entries: recorded, trouble: None });
         if let Some(snapshot) = snapshot {
-            while !self.passed(journal.save_snapshot(&snapshot).await).await? {}
-            self.durable.send_modify(|durable| durable.trouble = None);
+            match journal.save_snapshot(&snapshot).await {
+                Err(error @ JournalError { problem: Problem::Unavailable(_), .. }) => {
+                    tracing::warn!("a snapshot is put off: {error}")
+                }
+                saved => saved?,
+            }
         }
         Ok(())
     }

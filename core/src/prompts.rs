@@ -139,7 +139,13 @@ impl Prompts {
     }
 
     /// For a judge whose reply is read as text.
-    pub fn judge_in_json(&self, question: &str, narrative: Option<&str>, response: &str, aspect: &Aspect) -> Result<String, PromptError> {
+    pub fn judge_in_json(
+        &self,
+        question: &str,
+        narrative: Option<&str>,
+        response: &str,
+        aspect: &Aspect,
+    ) -> Result<String, PromptError> {
         self.render(Template::Judge, context! { question, narrative, response, aspect, json => true })
     }
 

@@ -37,11 +37,21 @@ impl JudgeService for CachingJudge {
         let GradeRequest { question, narrative, rubric, responses, .. } = request.into_inner();
         let case = GradeRequest { question, narrative, rubric, ..Default::default() };
         let case_key = sha256(&case.encode_to_vec());
-        let keys: Vec<String> = responses.iter().map(|response| sha256(format!("{case_key}{response}").as_bytes())).collect();
+        let keys: Vec<String> =
+            responses.iter().map(|response| sha256(format!("{case_key}{response}").as_bytes())).collect();
         let known: Vec<Option<Vec<f64>>> = keys.iter().map(|key| self.verdicts()?.get(key).cloned()).collect();
 
-        let responses: Vec<String> = responses.into_iter().zip(&known).filter(|(_, known)| known.is_none()).map(|(response, _)| response).collect();
-        let fresh = if responses.is_empty() { Vec::new() } else { self.judge.grade(Request::new(GradeRequest { responses, ..case })).await?.into_inner().grades };
+        let responses: Vec<String> = responses
+            .into_iter()
+            .zip(&known)
+            .filter(|(_, known)| known.is_none())
+            .map(|(response, _)| response)
+            .collect();
+        let fresh = if responses.is_empty() {
+            Vec::new()
+        } else {
+            self.judge.grade(Request::new(GradeRequest { responses, ..case })).await?.into_inner().grades
+        };
         let mut fresh = fresh.into_iter();
         let grades = keys.into_iter().zip(known).filter_map(|(key, known)| {
             let grade = known.map(|verdicts| Grade { verdicts, ..Grade::default() }).or_else(|| fresh.next())?;

@@ -7,7 +7,7 @@ use forage_proto::v1::{GradeRequest, GradeResponse};
 use forage_service::LARGEST_MESSAGE;
 use forage_service::hosted::Hosted;
 use forage_service::member::Member;
-use tonic::{Request, Response, Status};
+use tonic::{Code, Request, Response, Status};
 
 use crate::{CachingJudge, Judge, JudgeError};
 
@@ -28,8 +28,16 @@ pub(crate) fn chosen(spec: &JobSpec, evaluation: bool) -> (&'static str, &recipe
 fn key(spec: &JobSpec, evaluation: bool) -> String {
     let (role, settings) = chosen(spec, evaluation);
     let prompt = spec.prompts.get("judge").filter(|_| settings.backend != JudgeBackend::Similarity);
-    serde_json::json!([settings, spec.revision(role), prompt, spec.recipe.deterministic, spec.recipe.model.cpu_kernel])
-        .to_string()
+    let time_limit = settings.url.as_ref().map(|_| spec.recipe.actor.call_seconds);
+    serde_json::json!([
+        settings,
+        spec.revision(role),
+        prompt,
+        spec.recipe.deterministic,
+        spec.recipe.model.cpu_kernel,
+        time_limit
+    ])
+    .to_string()
 }
 
 async fn load(spec: &JobSpec, evaluation: bool) -> Result<CachingJudge, JudgeError> {
@@ -60,7 +68,20 @@ impl JudgeService for JudgeHost {
         let &GradeRequest { ref job_id, evaluation, .. } = request.get_ref();
         let spec = self.0.spec(job_id).await?;
         let key = key(&spec, evaluation);
-        let start = || async move { load(&spec, evaluation).await.map_err(|error| error.to_string()) };
-        self.0.get(job_id, key, start).await?.grade(request).await
+        let refusal = |error| {
+            if let JudgeError::Unreachable(_) = error {
+                error.into()
+            } else {
+                Status::failed_precondition(error.to_string())
+            }
+        };
+        let start = || async move { load(&spec, evaluation).await.map_err(refusal) };
+        let reply = self.0.get(job_id, &key, start).await?.grade(request).await;
+        // An engine does not outlive a failed step, so the next request gets a new one.
+        reply.inspect_err(|status| {
+            if status.code() == Code::Aborted {
+                self.0.evict(&key);
+            }
+        })
     }
 }

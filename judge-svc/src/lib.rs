@@ -82,7 +82,8 @@ impl Judge {
         let (recipe, (role, settings)) = (&spec.recipe, host::chosen(spec, evaluation));
         if settings.backend == JudgeBackend::Openai {
             // Short enough that a request which hangs is tried again within the actor's own limit.
-            let judge = OpenAiJudge::new(settings, spec.prompts()?.into(), Duration::from_secs(recipe.actor.call_seconds) / 4)?;
+            let judge =
+                OpenAiJudge::new(settings, spec.prompts()?.into(), Duration::from_secs(recipe.actor.call_seconds) / 4)?;
             return judge.check().await.map(|()| Self::OpenAi(judge));
         }
         let (placement, deterministic) = (Placement::new(&settings.device, settings.dtype)?, recipe.deterministic);
@@ -118,7 +119,11 @@ impl JudgeService for Judge {
         };
         let grades = grades?.into_iter().map(|grade| match grade {
             Ok(verdicts) => Grade { verdicts, ..Grade::default() },
-            Err(error) => Grade { verdicts: Vec::new(), failure: Some(error.to_string()), failure_is_final: matches!(error, JudgeError::Refused(_)) },
+            Err(error) => Grade {
+                verdicts: Vec::new(),
+                failure: Some(error.to_string()),
+                failure_is_final: matches!(error, JudgeError::Refused(_)),
+            },
         });
         Ok(Response::new(GradeResponse { grades: grades.collect() }))
     }
@@ -127,6 +132,7 @@ impl JudgeService for Judge {
 impl From<JudgeError> for Status {
     fn from(error: JudgeError) -> Self {
         match error {
+            JudgeError::Model(forage_model::ModelError::Failed(_)) => Self::aborted(error.to_string()),
             JudgeError::Unreachable(cause) => Self::unavailable(cause),
             JudgeError::Misconfigured(cause) => Self::failed_precondition(cause),
             _ => Self::internal(error.to_string()),

@@ -8,6 +8,7 @@ use std::sync::Arc;
 use forage_core::codec::{Codec, Token};
 use forage_core::prompts::Prompts;
 use forage_core::recipe::Verdict;
+use forage_model::ModelError;
 use forage_model::engine::{Engine, Generation, Policy, Request, Sampling};
 
 use crate::{Case, Grades, JudgeError};
@@ -45,6 +46,10 @@ impl ModelJudge {
         let (responses, aspects, judge) = (case.responses.len(), case.rubric.len(), self.clone());
         let requests = tokio::task::spawn_blocking(move || judge.requests(&case)).await??;
         let mut generations = self.engine.generate_together(requests).await.into_iter();
+        if let Some(Err(error)) = generations.as_slice().iter().find(|each| matches!(each, Err(ModelError::Failed(_))))
+        {
+            return Err(error.clone().into());
+        }
         let grade = |_| {
             let own: Vec<_> = generations.by_ref().take(aspects).collect();
             own.into_iter().map(|generation| Ok(self.read_verdict(&generation?))).collect()

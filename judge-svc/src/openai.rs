@@ -44,7 +44,8 @@ impl OpenAiJudge {
     /// `limit` is on each request.
     pub fn new(settings: &recipe::Judge, prompts: Arc<Prompts>, limit: Duration) -> Result<Self, JudgeError> {
         let client = Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(limit).build();
-        let base = settings.url.as_deref().unwrap_or_default().trim_end_matches('/').trim_end_matches("/chat/completions");
+        let base =
+            settings.url.as_deref().unwrap_or_default().trim_end_matches('/').trim_end_matches("/chat/completions");
         let has_path = base.split_once("://").is_some_and(|(_, rest)| rest.contains('/'));
         Ok(Self {
             client: client.map_err(|error| JudgeError::Misconfigured(root_cause(&error)))?,
@@ -64,10 +65,17 @@ impl OpenAiJudge {
     }
 
     pub(crate) async fn grade(&self, case: Case) -> Result<Grades, JudgeError> {
-        let verdict = async |response, aspect| self.verdict(&self.prompts.judge_in_json(&case.question, case.narrative.as_deref(), response, aspect)?).await;
-        let grades = case.responses.iter().map(|response| try_join_all(case.rubric.iter().map(|aspect| verdict(response, aspect))));
+        let verdict = async |response, aspect| {
+            self.verdict(&self.prompts.judge_in_json(&case.question, case.narrative.as_deref(), response, aspect)?)
+                .await
+        };
+        let grades = case
+            .responses
+            .iter()
+            .map(|response| try_join_all(case.rubric.iter().map(|aspect| verdict(response, aspect))));
         let mut grades = join_all(grades).await;
-        let fails_all = |grade: &Result<_, _>| matches!(grade, Err(JudgeError::Misconfigured(_) | JudgeError::Unreachable(_)));
+        let fails_all =
+            |grade: &Result<_, _>| matches!(grade, Err(JudgeError::Misconfigured(_) | JudgeError::Unreachable(_)));
         grades.iter().position(fails_all).map(|place| grades.swap_remove(place)).transpose().map(|_| grades)
     }
 
@@ -111,17 +119,27 @@ impl OpenAiJudge {
         }
         let _turn = self.turns.acquire().await;
         let response = request.send().await.map_err(|error| self.broke_off(&error))?;
-        let asked_pause = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok()).map(Duration::from_secs);
+        let asked_pause = response
+            .headers()
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok())
+            .map(Duration::from_secs);
         let (status, reply) = (response.status(), self.read(response).await?);
         let refusal = || format!("{} answered {status}: {}", self.url, error_message(&reply));
         match status {
-            StatusCode::OK if reply["choices"][0]["finish_reason"] == "length" => Err(Miss::NoVerdict("the judge's reply was cut off")),
+            StatusCode::OK if reply["choices"][0]["finish_reason"] == "length" => {
+                Err(Miss::NoVerdict("the judge's reply was cut off"))
+            }
             StatusCode::OK => {
                 let verdict = reply["choices"][0]["message"]["content"].as_str().and_then(parse_verdict);
                 verdict.ok_or(Miss::NoVerdict("the judge's reply held no verdict"))
             }
-            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => Err(Miss::Final(JudgeError::Refused(refusal()))),
-            _ if status.is_server_error() || [408, 429].contains(&status.as_u16()) => Err(Miss::Busy(JudgeError::Server(refusal()), asked_pause)),
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => {
+                Err(Miss::Final(JudgeError::Refused(refusal())))
+            }
+            _ if status.is_server_error() || [408, 429].contains(&status.as_u16()) => {
+                Err(Miss::Busy(JudgeError::Server(refusal()), asked_pause))
+            }
             _ => Err(Miss::Final(JudgeError::Misconfigured(refusal()))),
         }
     }

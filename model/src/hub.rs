@@ -125,7 +125,8 @@ impl ModelFolder {
             Some(kind) if supported.contains(&kind) => Ok(kind.to_owned()),
             kind => {
                 let (kind, supported) = (kind.unwrap_or_default(), supported.join(", "));
-                Err(self.error(CONFIG, format!("unsupported architecture: model_type is {kind:?}, not one of {supported}")))
+                Err(self
+                    .error(CONFIG, format!("unsupported architecture: model_type is {kind:?}, not one of {supported}")))
             }
         }
     }

@@ -92,12 +92,26 @@ pub(crate) struct Offsets {
 }
 
 /// ATen's variable-length flash attention: CUDA only, differentiable, and causal from the bottom right.
-pub(crate) fn flash_attention([query, key, value]: [&Tensor; 3], queries: &Offsets, keys: &Offsets, window: Option<usize>) -> Tensor {
+pub(crate) fn flash_attention(
+    [query, key, value]: [&Tensor; 3],
+    queries: &Offsets,
+    keys: &Offsets,
+    window: Option<usize>,
+) -> Tensor {
     // SAFETY: the tensors are borrowed for the whole call, and the shim catches exceptions.
     let output = unsafe {
         let (query_starts, key_starts) = (queries.starts.as_ptr(), keys.starts.as_ptr());
         let (query, key, value) = (query.as_ptr(), key.as_ptr(), value.as_ptr());
-        forage_flash_attention(query, key, value, query_starts, key_starts, queries.longest, keys.longest, window.unwrap_or(0) as i64)
+        forage_flash_attention(
+            query,
+            key,
+            value,
+            query_starts,
+            key_starts,
+            queries.longest,
+            keys.longest,
+            window.unwrap_or(0) as i64,
+        )
     };
     // Like tch's own methods, this panics on failure, and the model's thread turns that into an error.
     assert!(!output.is_null(), "flash attention failed: {}", last_error());

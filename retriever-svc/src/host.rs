@@ -22,17 +22,27 @@ pub struct RetrieverHost(Hosted<Retriever>);
 fn key(spec: &JobSpec) -> String {
     let settings = Retrieval { top_k: 0, corpus: None, ..spec.recipe.retrieval.clone() };
     let corpus = spec.files.get("retrieval.corpus").map(|file| &file.sha256);
-    serde_json::json!([settings, corpus, spec.revision("encoder"), spec.recipe.deterministic]).to_string()
+    let time_limit = settings.url.as_ref().map(|_| spec.recipe.actor.call_seconds);
+    serde_json::json!([settings, corpus, spec.revision("encoder"), spec.recipe.deterministic, time_limit]).to_string()
 }
 
-async fn load(mut spec: JobSpec, artifacts: Artifacts) -> Result<Retriever, String> {
+async fn load(mut spec: JobSpec, artifacts: Artifacts) -> Result<Retriever, Status> {
     let mut copy = None;
     if let Some(corpus) = &spec.corpus {
-        let file =
-            artifacts.download_into(corpus, NamedTempFile::new).await.map_err(|status| status.message().to_owned())?;
+        let file = artifacts
+            .download_into(corpus, NamedTempFile::new)
+            .await
+            .map_err(|status| Status::failed_precondition(status.message()))?;
         spec.recipe.retrieval.corpus = Some(copy.insert(file).path().to_owned());
     }
-    Retriever::load(&spec).await.map_err(|error| error.to_string())
+    let refusal = |error| {
+        if let RetrieverError::Unreachable(_) = error {
+            error.into()
+        } else {
+            Status::failed_precondition(error.to_string())
+        }
+    };
+    Retriever::load(&spec).await.map_err(refusal)
 }
 
 impl RetrieverHost {
@@ -53,7 +63,7 @@ impl RetrieverHost {
 
     async fn of_job(&self, job_id: &str) -> Result<Arc<Retriever>, Status> {
         let spec = self.0.spec(job_id).await?;
-        self.0.get(job_id, key(&spec), || load(JobSpec::clone(&spec), self.0.member.artifacts(job_id))).await
+        self.0.get(job_id, &key(&spec), || load(JobSpec::clone(&spec), self.0.member.artifacts(job_id))).await
     }
 }
 

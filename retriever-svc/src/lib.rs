@@ -38,6 +38,8 @@ pub enum RetrieverError {
     Encoder(#[from] forage_model::ModelError),
     #[error("{0}")]
     Server(String),
+    #[error("{0}")]
+    Unreachable(String),
     #[error("a search task failed: {0}")]
     Task(#[from] tokio::task::JoinError),
 }

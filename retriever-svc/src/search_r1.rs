@@ -18,7 +18,7 @@ const LARGEST_BATCH: usize = 512;
 struct Call {
     query: String,
     top_k: usize,
-    reply: oneshot::Sender<std::result::Result<Hits, String>>,
+    reply: oneshot::Sender<Result<Hits>>,
 }
 
 pub struct SearchR1(mpsc::Sender<Call>);
@@ -59,15 +59,17 @@ impl SearchR1 {
             }
         });
         let server = Self(calls);
-        server.search("forage".into(), 1).await.map_err(|cause| RetrieverError::Refused(cause.to_string()))?;
-        Ok(server)
+        match server.search("forage".into(), 1).await {
+            Err(RetrieverError::Server(cause)) => Err(RetrieverError::Refused(cause)),
+            tried => tried.map(|_| server),
+        }
     }
 
     pub(crate) async fn search(&self, query: String, top_k: usize) -> Result<Hits> {
         let (reply, hits) = oneshot::channel();
         // If the task is gone, the reply is dropped and the answer says so.
         drop(self.0.send(Call { query, top_k, reply }).await);
-        hits.await.map_err(|_| "the client has stopped".to_owned()).flatten().map_err(RetrieverError::Server)
+        hits.await.map_err(|_| RetrieverError::Server("the client has stopped".into()))?
     }
 }
 
@@ -79,27 +81,34 @@ async fn answer(client: &Client, url: &str, mut calls: Vec<Call>) {
     for call in calls {
         let own =
             results.as_mut().map(|results| results.next().into_iter().flatten().take(call.top_k).map(hit).collect());
-        let _ = call.reply.send(own.map_err(|cause| format!("{url}: {cause}")));
+        let _ = call.reply.send(own.map_err(|(kind, cause)| kind(format!("{url}: {cause}"))));
     }
 }
+
+/// A cause, and the kind of error that it is for each caller.
+type Failure = (fn(String) -> RetrieverError, String);
 
 async fn post(
     client: &Client,
     url: &str,
     queries: &[&str],
     top_k: usize,
-) -> std::result::Result<Vec<Vec<Found>>, String> {
+) -> std::result::Result<Vec<Vec<Found>>, Failure> {
+    let failed = |cause: String| -> Failure { (RetrieverError::Server, cause) };
+    let broke_off = |error: reqwest::Error| -> Failure {
+        (if error.is_timeout() { RetrieverError::Server } else { RetrieverError::Unreachable }, root_cause(&error))
+    };
     let body = json!({"queries": queries, "topk": top_k, "return_scores": true}).to_string();
-    let request = client.post(url).header(CONTENT_TYPE, "application/json").body(body);
-    let response = request.send().await.map_err(|error| root_cause(&error))?;
+    let response =
+        client.post(url).header(CONTENT_TYPE, "application/json").body(body).send().await.map_err(broke_off)?;
     if !response.status().is_success() {
-        return Err(format!("it answered {}", response.status()));
+        return Err(failed(format!("it answered {}", response.status())));
     }
-    let body = response.bytes().await.map_err(|error| root_cause(&error))?;
+    let body = response.bytes().await.map_err(broke_off)?;
     let Reply { result } =
-        serde_json::from_slice(&body).map_err(|cause| format!("its reply is not Search-R1's: {cause}"))?;
+        serde_json::from_slice(&body).map_err(|cause| failed(format!("its reply is not Search-R1's: {cause}")))?;
     if result.len() != queries.len() {
-        return Err(format!("it sent {} results for {} queries", result.len(), queries.len()));
+        return Err(failed(format!("it sent {} results for {} queries", result.len(), queries.len())));
     }
     Ok(result)
 }

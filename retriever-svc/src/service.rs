@@ -106,6 +106,7 @@ impl Retriever {
 impl From<RetrieverError> for Status {
     fn from(error: RetrieverError) -> Self {
         match error {
+            RetrieverError::Unreachable(cause) => Self::unavailable(cause),
             RetrieverError::Refused(cause) => Self::failed_precondition(cause),
             _ => Self::internal(error.to_string()),
         }

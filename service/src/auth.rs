@@ -6,14 +6,19 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 
 use forage_core::task::sha256;
-use futures::future::{Either, Ready, ready};
+use futures::TryFutureExt;
+use futures::future::{BoxFuture, ready};
 use governor::{DefaultDirectRateLimiter, Quota, RateLimiter};
 use http::{Request, Response};
+use http_body_util::BodyExt;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tonic::Status;
 use tonic::body::Body;
 use tower::Service;
 
 const SHORTEST_TOKEN: usize = 16;
+/// For one token. Each stream holds buffers, and maybe a file.
+const CALLS_AT_ONCE: usize = 32;
 /// How many seconds' worth of requests may come at once.
 const BURST_SECONDS: NonZeroU32 = NonZeroU32::new(4).unwrap();
 
@@ -45,7 +50,7 @@ impl Caller {
 }
 
 /// Callers by the SHA-256 of their token, so that a look-up's timing says nothing of any token.
-pub struct Tokens(HashMap<String, (Caller, DefaultDirectRateLimiter)>);
+pub struct Tokens(HashMap<String, (Caller, DefaultDirectRateLimiter, Arc<Semaphore>)>);
 
 impl Tokens {
     /// Reads lines of `NAME ROLE TOKEN`, where the token may be given as `sha256:HEX`. An error never quotes a line.
@@ -57,33 +62,36 @@ impl Tokens {
             text.lines().map(str::trim).zip(1..).filter(|(line, _)| !line.is_empty() && !line.starts_with('#'))
         {
             let (hash, caller) = parse_line(line).map_err(|cause| format!("line {number}: {cause}"))?;
-            if tokens.insert(hash, (caller, RateLimiter::direct(quota))).is_some() {
+            if tokens.insert(hash, (caller, RateLimiter::direct(quota), Semaphore::new(CALLS_AT_ONCE).into())).is_some()
+            {
                 return Err(format!("line {number}: an earlier line has the same token"));
             }
         }
         if tokens.is_empty() { Err("it holds no token".into()) } else { Ok(Self(tokens)) }
     }
 
-    fn admit(&self, request: &Request<Body>) -> Result<Caller, Status> {
+    /// A researcher's or admin's call takes up one of their places until it ends.
+    fn admit(&self, request: &Request<Body>) -> Result<(Caller, Option<OwnedSemaphorePermit>), Status> {
         let header = request.headers().get(http::header::AUTHORIZATION).and_then(|value| value.to_str().ok());
         let token =
             header.and_then(|value| value.split_once(' ')).filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
         let (_, token) =
             token.ok_or_else(|| Status::unauthenticated("a token is needed: set FORAGE_TOKEN or --token-file"))?;
-        let (caller, rate) =
+        let (caller, rate, calls) =
             self.0.get(&sha256(token.as_bytes())).ok_or_else(|| Status::unauthenticated("the token is not known"))?;
         let service = request.uri().path().split('/').nth(1).unwrap_or_default();
         let (allowed, needed) = match service {
             "forage.v1.JobService" => (caller.role != Role::Worker, "a researcher's or an admin's"),
             _ => (caller.role == Role::Worker || service.starts_with("grpc.reflection."), "a worker's"),
         };
-        match () {
-            () if !allowed => Err(Status::permission_denied(format!("this call needs {needed} token"))),
-            () if caller.role != Role::Worker && rate.check().is_err() => {
-                Err(Status::resource_exhausted("too many requests: slow down"))
-            }
-            () => Ok(caller.clone()),
+        if !allowed {
+            return Err(Status::permission_denied(format!("this call needs {needed} token")));
         }
+        if caller.role == Role::Worker {
+            return Ok((caller.clone(), None));
+        }
+        let place = rate.check().ok().and_then(|()| calls.clone().try_acquire_owned().ok());
+        Ok((caller.clone(), Some(place.ok_or_else(|| Status::resource_exhausted("too many requests: slow down"))?)))
     }
 }
 
@@ -115,10 +123,12 @@ pub(crate) struct Guard<Inner> {
     pub inner: Inner,
 }
 
-impl<Inner: Service<Request<Body>, Response = Response<Body>>> Service<Request<Body>> for Guard<Inner> {
+impl<Inner: Service<Request<Body>, Response = Response<Body>, Error: Send + 'static, Future: Send + 'static>>
+    Service<Request<Body>> for Guard<Inner>
+{
     type Response = Response<Body>;
     type Error = Inner::Error;
-    type Future = Either<Inner::Future, Ready<Result<Response<Body>, Inner::Error>>>;
+    type Future = BoxFuture<'static, Result<Response<Body>, Inner::Error>>;
 
     fn poll_ready(&mut self, context: &mut Context<'_>) -> Poll<Result<(), Self::Error>> {
         self.inner.poll_ready(context)
@@ -126,13 +136,16 @@ impl<Inner: Service<Request<Body>, Response = Response<Body>>> Service<Request<B
 
     fn call(&mut self, mut request: Request<Body>) -> Self::Future {
         let tokens = self.tokens.as_ref().filter(|_| !request.uri().path().starts_with("/grpc.health.v1.Health/"));
-        let anyone = || Ok(Caller { name: "anonymous".into(), role: Role::Admin });
-        match tokens.map_or_else(anyone, |tokens| tokens.admit(&request)) {
-            Ok(caller) => {
-                request.extensions_mut().insert(caller);
-                Either::Left(self.inner.call(request))
-            }
-            Err(refusal) => Either::Right(ready(Ok(refusal.into_http()))),
-        }
+        let anyone = || Ok((Caller { name: "anonymous".into(), role: Role::Admin }, None));
+        let (caller, place) = match tokens.map_or_else(anyone, |tokens| tokens.admit(&request)) {
+            Ok(admitted) => admitted,
+            Err(refusal) => return Box::pin(ready(Ok(refusal.into_http()))),
+        };
+        request.extensions_mut().insert(caller);
+        let until_sent = move |frame| {
+            let _held = &place;
+            frame
+        };
+        Box::pin(self.inner.call(request).map_ok(|response| response.map(|body| Body::new(body.map_frame(until_sent)))))
     }
 }

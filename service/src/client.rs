@@ -37,9 +37,21 @@ pub fn retriever(pool: Pool) -> RetrieverClient {
     RetrieverClient::new(pool).max_decoding_message_size(LARGEST_MESSAGE)
 }
 
-/// Connects at once, so that a wrong address is found before any training. It is a user's server, so it gets no token.
-pub async fn reward(url: &str) -> Result<RewardClient, String> {
-    let explain = |error: tonic::transport::Error| format!("{url} cannot be reached: {}", root_cause(&error));
-    let endpoint = Endpoint::from_shared(url.to_owned()).map_err(explain)?;
-    Ok(RewardClient::new(endpoint.connect_timeout(CONNECT_LIMIT).connect().await.map_err(explain)?))
+fn reward_endpoint(url: &str) -> Result<Endpoint, String> {
+    Ok(Endpoint::from_shared(url.to_owned())
+        .map_err(|_| format!("{url} is not an address"))?
+        .connect_timeout(CONNECT_LIMIT))
+}
+
+/// It is a user's server, so it gets no token.
+pub fn reward(url: &str) -> Result<RewardClient, String> {
+    Ok(RewardClient::new(reward_endpoint(url)?.connect_lazy()))
+}
+
+pub async fn check_reward(url: &str) -> Result<(), String> {
+    reward_endpoint(url)?
+        .connect()
+        .await
+        .map(drop)
+        .map_err(|error| format!("{url} cannot be reached: {}", root_cause(&error)))
 }

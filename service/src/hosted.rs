@@ -70,25 +70,37 @@ impl<T: Send + Sync + 'static> Hosted<T> {
         Ok(spec)
     }
 
-    /// Loading goes on if the caller leaves. A failure is `FAILED_PRECONDITION`, and the next caller tries again.
-    pub async fn get<Load>(&self, job_id: &str, key: String, load: impl FnOnce() -> Load) -> Result<Arc<T>, Status>
+    /// Loading goes on if the caller leaves. After a failure the next caller tries again.
+    pub async fn get<Load>(&self, job_id: &str, key: &str, load: impl FnOnce() -> Load) -> Result<Arc<T>, Status>
     where
-        Load: Future<Output = Result<T, String>> + Send + 'static,
+        Load: Future<Output = Result<T, Status>> + Send + 'static,
     {
         let start = || {
-            let loaded = tokio::spawn(load()).map(|ended| ended.map_err(|panic| panic.to_string()).flatten());
-            let value = loaded.map(|loaded| loaded.map(Arc::new).map_err(Status::failed_precondition)).boxed().shared();
-            Entry { value, jobs: Vec::new(), preloaded: false }
+            let loaded = tokio::spawn(load())
+                .map(|ended| ended.map_err(|_| Status::failed_precondition("loading crashed")).flatten());
+            Entry {
+                value: loaded.map(|loaded| loaded.map(Arc::new)).boxed().shared(),
+                jobs: Vec::new(),
+                preloaded: false,
+            }
         };
-        let value = {
+        let (value, is_own) = {
             let mut state = lock(&self.state);
-            let entry = state.entries.entry(key.clone()).or_insert_with(start);
+            let entry = state.entries.entry(key.to_owned()).or_insert_with(start);
             if !entry.jobs.iter().any(|job| job == job_id) {
                 entry.jobs.push(job_id.to_owned());
             }
-            entry.value.clone()
+            (entry.value.clone(), entry.jobs[0] == job_id)
         };
-        value.await.inspect_err(|_| drop(lock(&self.state).entries.remove(&key)))
+        // Another job's load may fail for a reason of that job's, such as its deletion.
+        value
+            .await
+            .inspect_err(|_| self.evict(key))
+            .map_err(|status| if is_own { status } else { Status::unavailable("it is being loaded again") })
+    }
+
+    pub fn evict(&self, key: &str) {
+        lock(&self.state).entries.remove(key);
     }
 }
 

@@ -50,15 +50,20 @@ where
     within(Duration::MAX, call).await
 }
 
-/// Makes up to [`TRIES`] tries of at most `limit` each, any outage included. A refusal is final.
+/// Makes up to [`TRIES`] tries of at most `limit` each. An outage uses no try, but ends as `UNAVAILABLE` once it has
+/// lasted as long as all of them could. A refusal is final.
 pub async fn retry<T, Call>(limit: Duration, mut call: impl FnMut() -> Call) -> Result<T, Status>
 where
     Call: Future<Output = Result<T, Status>>,
 {
     let (mut tries, mut pauses) = (1, pauses());
+    let mut call_in_time = || {
+        let reply = tokio::time::timeout(limit, call());
+        async move { reply.await.map_err(|_| Status::deadline_exceeded(format!("no reply within {limit:?}"))).flatten() }
+    };
     loop {
-        let timed_out = |_| Status::deadline_exceeded(format!("no reply within {limit:?}"));
-        match tokio::time::timeout(limit, persist(&mut call)).await.map_err(timed_out).flatten() {
+        match within(limit * TRIES, &mut call_in_time).await {
+            Err(status) if is_outage(&status) => return Err(Status::unavailable(status.message())),
             Err(status) if tries < TRIES && may_pass(&status) => {
                 tokio::time::sleep(pauses.next().unwrap_or_default()).await
             }
@@ -73,7 +78,10 @@ fn may_pass(status: &Status) -> bool {
     matches!(status.code(), Aborted | DeadlineExceeded | Internal | ResourceExhausted | Unknown)
 }
 
-/// Whether a retriever or a judge refused for a reason that every other example of the job would meet too.
+/// Whether a service failed for a reason that every other example of the job would meet too.
 pub fn dooms_job(status: &Status) -> bool {
-    matches!(status.code(), Code::FailedPrecondition | Code::Unauthenticated | Code::PermissionDenied)
+    matches!(
+        status.code(),
+        Code::Unavailable | Code::FailedPrecondition | Code::Unauthenticated | Code::PermissionDenied
+    )
 }

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::{Request, Response};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -20,6 +21,10 @@ use crate::pool::{Access, Pool, Spread};
 
 /// Calls in progress on one connection. An actor has a few for each of its tasks.
 const MOST_STREAMS: u32 = 4096;
+/// Many times a stream's 1 MiB, so that an upload which waits for the store does not hold up heartbeats.
+const CONNECTION_WINDOW: u32 = 16 << 20;
+/// Ends the calls of a client that has vanished.
+const PING_INTERVAL: Duration = Duration::from_secs(300);
 
 #[derive(Debug, thiserror::Error)]
 pub enum ServerError {
@@ -133,7 +138,10 @@ impl Builder {
         let health = Health { reporter, names: self.names };
         health.set(false, false).await;
 
-        let mut server = tonic::transport::Server::builder().max_concurrent_streams(MOST_STREAMS);
+        let mut server = tonic::transport::Server::builder()
+            .max_concurrent_streams(MOST_STREAMS)
+            .initial_connection_window_size(CONNECTION_WINDOW)
+            .http2_keepalive_interval(Some(PING_INTERVAL));
         if let Some(tls) = self.tls {
             server = server.tls_config(tls)?;
         }

@@ -83,6 +83,10 @@ fn a_branch_goes_on_from_a_checkpoint_and_evaluation_is_a_job() {
     assert!(
         rig.ada(&format!("submit recipe.toml --from {parent}@3")).stderr.contains("It has those of steps [8, 4, 0]")
     );
+    assert_eq!(
+        (rig.project.path("store/jobs").read_dir().unwrap().count(), rig.json("job list").as_array().unwrap().len()),
+        (2, 2)
+    );
 
     rig.drain("learner");
     for (out, source) in

@@ -66,3 +66,21 @@ fn a_search_that_is_never_answered_costs_its_lease_and_not_the_step() {
     rig.finish(&rig.submit("--set actor.lease_seconds=3"), "out");
     assert!(calls.load(Ordering::Relaxed) > 3 && rig.project.lines("out/trajectories.jsonl").len() == 18);
 }
+
+#[test]
+fn a_long_outage_of_the_judge_fails_the_job_and_blames_no_example() {
+    let mut rig = Rig::new(2);
+    rig.start(&["redis", "coordinator", "retriever", "learner", "actor"]);
+    let failed = rig.ada("submit recipe.toml --set actor.call_seconds=2");
+    assert!(
+        failed.status == Some(1)
+            && failed.stderr.contains("waiting: no judge is running")
+            && failed.stderr.contains("the judge: "),
+        "{}",
+        failed.stderr
+    );
+    rig.start(&["judge"]);
+    rig.json(&format!("job resume {}", failed.stdout.trim()));
+    rig.finish(failed.stdout.trim(), "out");
+    assert!(rig.project.lines("out/set_aside.jsonl").is_empty());
+}

@@ -123,6 +123,7 @@ impl Rig {
             ("FORAGE_TOKENS", project.path("tokens").display().to_string()),
             ("FORAGE_ALLOW_PATH", in_project("tests/fixtures").display().to_string()),
             ("FORAGE_REQUESTS_PER_SECOND", "1000".into()),
+            ("FORAGE_ALLOW_PROMPTS", "true".into()),
             ("FORAGE_SILENCE_SECONDS", "2".into()),
         ]);
         let access = Access { token: Some(token("ops")), patience: Duration::from_secs(1), ..Access::default() };

@@ -130,6 +130,7 @@ fn limits_and_the_allow_list_refuse_with_a_reason() {
     rig.project.write("large.jsonl", &" ".repeat(1_000_001));
     for (setting, expected) in [
         ("data.eval=large.jsonl", "an upload is limited to 1 MB"),
+        ("train.groups_per_step=1000000", "20000 groups open at once"),
         ("retrieval.index=store", "is not under the coordinator's --allow-path"),
         ("retrieval.url=http://unlisted.test", "is not in the coordinator's --allow-url"),
         ("model.name=someone/model", "is not in the coordinator's --allow-hub"),
@@ -146,6 +147,14 @@ fn limits_and_the_allow_list_refuse_with_a_reason() {
     let refusal = (0..5000).find_map(|_| rig.runtime.block_on(bo.get_cluster(GetClusterRequest {})).err());
     assert_eq!(refusal.unwrap().code(), Code::ResourceExhausted);
     run(&mut rig.client("ops", "cluster")).success();
+
+    let (mut ops, job_id) = (
+        client::jobs(rig.pool("coordinator", Some("ops"))),
+        rig.json("job list")[0]["id"].as_str().unwrap().to_owned(),
+    );
+    let watch = WatchJobRequest { job_id, ..Default::default() };
+    let streams: Vec<_> = (0..33).map_while(|_| rig.runtime.block_on(ops.watch_job(watch.clone())).ok()).collect();
+    assert_eq!(streams.len(), 32);
 }
 
 #[test]

@@ -47,7 +47,11 @@ fn load(name: &str, placement: Placement) -> (Decoder, Adapter) {
 #[test]
 fn logits_match_in_f32_and_are_near_in_bf16() {
     let Inputs { names, sequences, .. } = inputs();
-    let placements = [(Placement::CPU, 1e-4), (Placement::CPU.with_cpu_kernel(true), 1e-4), (Placement::new("cpu", Dtype::Bf16).unwrap(), 0.25)];
+    let placements = [
+        (Placement::CPU, 1e-4),
+        (Placement::CPU.with_cpu_kernel(true), 1e-4),
+        (Placement::new("cpu", Dtype::Bf16).unwrap(), 0.25),
+    ];
     for (name, (placement, tolerance)) in names.iter().flat_map(|name| placements.map(|each| (name, each))) {
         let (decoder, adapter) = load(name, placement);
         assert_close(&plain_logits(&decoder, Some(&adapter), &sequences[0]), &expected(name, "")["logits"], tolerance);
@@ -57,11 +61,20 @@ fn logits_match_in_f32_and_are_near_in_bf16() {
 #[tokio::test]
 async fn the_kv_cache_and_its_shared_prefixes_change_nothing() {
     let Inputs { names, sequences, .. } = inputs();
-    for (name, (kernel, batch_tokens)) in names.iter().flat_map(|name| [(false, 256), (false, 7), (true, 7)].map(|each| (name, each))) {
-        let ((oracle, adapter), (decoder, _)) = (load(name, Placement::CPU), load(name, Placement::CPU.with_cpu_kernel(kernel)));
-        let (engine, policy) = (Engine::start(decoder, EngineSettings { kv_slots: 512, batch_tokens, cores: 1 }).unwrap(), Policy::new(&adapter));
+    for (name, (kernel, batch_tokens)) in
+        names.iter().flat_map(|name| [(false, 256), (false, 7), (true, 7)].map(|each| (name, each)))
+    {
+        let ((oracle, adapter), (decoder, _)) =
+            (load(name, Placement::CPU), load(name, Placement::CPU.with_cpu_kernel(kernel)));
+        let (engine, policy) = (
+            Engine::start(decoder, EngineSettings { kv_slots: 512, batch_tokens, cores: 1 }).unwrap(),
+            Policy::new(&adapter),
+        );
         let generated = generate(&engine, sequences.iter().map(|prompt| request(prompt, &policy, 1, 10))).await;
-        sequences.iter().zip(generated).for_each(|(prompt, draws)| check_draws(&oracle, Some(&adapter), prompt, &draws));
+        sequences
+            .iter()
+            .zip(generated)
+            .for_each(|(prompt, draws)| check_draws(&oracle, Some(&adapter), prompt, &draws));
     }
 }
 
@@ -70,18 +83,23 @@ fn gradients_match_with_and_without_the_shared_prefix() {
     let Inputs { names, prompt_length, sequences } = inputs();
     let trajectory = |tokens: &Vec<Token>| {
         let mut transcript = Transcript::new(&tokens[..prompt_length]);
-        tokens[prompt_length..].iter().for_each(|&token| transcript.push_policy(Draw { token, logprob: 0.0, allowed: None }));
+        tokens[prompt_length..]
+            .iter()
+            .for_each(|&token| transcript.push_policy(Draw { token, logprob: 0.0, allowed: None }));
         Trajectory { transcript, ..Trajectory::default() }
     };
     let groups = [Group { trajectories: sequences.iter().map(trajectory).collect(), ..Group::default() }];
     for name in &names {
         let computed_tokens = [(2048, 1024), (1, 0)].map(|(micro_batch_tokens, activations_mb)| {
             let mut recipe = Recipe { lora: LORA, ..Recipe::default() };
-            (recipe.warm_start.steps, recipe.learner.micro_batch_tokens, recipe.learner.activations_mb) = (2, micro_batch_tokens, activations_mb);
-            let mut trainer = Trainer::new(Arc::new(recipe), load(name, Placement::CPU.with_cpu_kernel(true)).0).unwrap();
+            (recipe.warm_start.steps, recipe.learner.micro_batch_tokens, recipe.learner.activations_mb) =
+                (2, micro_batch_tokens, activations_mb);
+            let mut trainer =
+                Trainer::new(Arc::new(recipe), load(name, Placement::CPU.with_cpu_kernel(true)).0).unwrap();
             trainer.load_weights(&expected(name, "adapter.")).unwrap();
             trainer.gradient(1, &groups).unwrap();
-            let gradients = flat(&trainer.adapter().tensors().iter().map(|(name, tensor)| (name.clone(), tensor.grad())).collect());
+            let gradients =
+                flat(&trainer.adapter().tensors().iter().map(|(name, tensor)| (name.clone(), tensor.grad())).collect());
             assert!(gradients.abs().max().double_value(&[]) > 0.02);
             assert_close(&gradients, &flat(&expected(name, "gradient.")), 1e-5);
             trainer.update(1, &groups).unwrap().computed_tokens

@@ -18,7 +18,11 @@ fn refusal(damage: impl FnOnce(&Path)) -> String {
 #[test]
 fn a_config_that_does_not_fit_names_the_cause() {
     let cases = [
-        ("\"qwen2\"", "\"gpt2\"", "config.json: unsupported architecture: model_type is \"gpt2\", not one of llama, qwen2"),
+        (
+            "\"qwen2\"",
+            "\"gpt2\"",
+            "config.json: unsupported architecture: model_type is \"gpt2\", not one of llama, qwen2",
+        ),
         ("\"default\"", "\"yarn\"", "config.json: unsupported architecture: RoPE scaling of type \"yarn\""),
         ("\"num_hidden_layers\": 2", "\"num_hidden_layers\": 3", "the weights have no tensor model.layers.2."),
         (

@@ -51,11 +51,20 @@ impl Mock {
         });
         let judge = CachingJudge::new(Judge::load(&spec(url), false).await.unwrap(), false);
         let server = Server::on_loopback(JudgeServiceServer::new(judge)).await.unwrap();
-        Self { grader: Grader { judge: client::judge(server.pool()), job_id: String::new(), limit: Duration::from_secs(60) }, requests, _server: server }
+        Self {
+            grader: Grader {
+                judge: client::judge(server.pool()),
+                job_id: String::new(),
+                limit: Duration::from_secs(60),
+            },
+            requests,
+            _server: server,
+        }
     }
 
     async fn grade(&self, aspect: &str, response: &str) -> Result<f64, Status> {
-        let example = Example { rubric: vec![Aspect { aspect: aspect.into(), ..Aspect::default() }], ..Example::default() };
+        let example =
+            Example { rubric: vec![Aspect { aspect: aspect.into(), ..Aspect::default() }], ..Example::default() };
         self.grader.grade(&example, &[response.into()], false).await.remove(0).map(|verdicts| verdicts[0])
     }
 
@@ -88,7 +97,9 @@ async fn a_verdict_is_found_in_fences_and_prose_but_never_guessed() {
 #[tokio::test]
 async fn overload_is_waited_out_and_a_reply_with_no_verdict_is_asked_again_warmer() {
     let good = saying(r#"{"match_score": 2}"#, "stop");
-    let mock = Mock::new(vec![(503, "<html>".into()), (429, "{}".into()), saying(r#"{"match_score": 0"#, "length"), good]).await;
+    let mock =
+        Mock::new(vec![(503, "<html>".into()), (429, "{}".into()), saying(r#"{"match_score": 0"#, "length"), good])
+            .await;
     assert_eq!((mock.grade("tea", "x").await.unwrap(), mock.temperatures()), (2.0, vec![0.0, 0.0, 0.0, 0.3]));
     let request = mock.requests.lock().unwrap().remove(0);
     assert_eq!([&request["model"], &request["response_format"]["type"]], ["big", "json_schema"]);
@@ -119,8 +130,14 @@ async fn a_server_that_is_silent_times_out_and_one_that_is_absent_is_found_at_th
     let mut spec = spec(format!("http://{}", silent.local_addr().unwrap()));
     spec.recipe.actor.call_seconds = 1;
     let server = Server::on_loopback(Judge::load(&spec, false).await.unwrap().into_server()).await.unwrap();
-    let request = forage_proto::v1::GradeRequest { rubric: vec![Default::default()], responses: vec!["x".into()], ..Default::default() };
-    assert!(client::judge(server.pool()).grade(request).await.unwrap().get_ref().grades[0].failure().contains("timed out"));
+    let request = forage_proto::v1::GradeRequest {
+        rubric: vec![Default::default()],
+        responses: vec!["x".into()],
+        ..Default::default()
+    };
+    assert!(
+        client::judge(server.pool()).grade(request).await.unwrap().get_ref().grades[0].failure().contains("timed out")
+    );
     drop(silent);
     assert!(Judge::load(&spec, false).await.err().unwrap().to_string().contains("Connection refused"));
 }
@@ -132,5 +149,8 @@ async fn verdicts_are_cached_by_content_and_failures_are_not() {
     for (aspect, response) in [("tea", "x"), ("tea", "x"), ("tea", "x"), ("tea", "y"), ("milk", "x"), ("tea", "x")] {
         verdicts.push(mock.grade(aspect, response).await.ok());
     }
-    assert_eq!((verdicts, mock.temperatures().len()), (vec![None, Some(1.0), Some(1.0), Some(2.0), Some(2.0), Some(1.0)], 4));
+    assert_eq!(
+        (verdicts, mock.temperatures().len()),
+        (vec![None, Some(1.0), Some(1.0), Some(2.0), Some(2.0), Some(1.0)], 4)
+    );
 }

@@ -46,7 +46,10 @@ enum Format {
     Peft,
 }
 
-pub async fn run(Arguments { run, out, format, best, dtype, base }: Arguments, progress: &Progress) -> Result<(), Failure> {
+pub async fn run(
+    Arguments { run, out, format, best, dtype, base }: Arguments,
+    progress: &Progress,
+) -> Result<(), Failure> {
     // A run has no best/ when its last checkpoint is its best.
     let source = Some(run.join("best")).filter(|folder| best && folder.is_dir()).unwrap_or_else(|| run.join("export"));
     if !source.is_dir() {
@@ -55,18 +58,30 @@ pub async fn run(Arguments { run, out, format, best, dtype, base }: Arguments, p
     if out.is_file() || fs::read_dir(&out).is_ok_and(|mut entries| entries.next().is_some()) {
         return Err(Failure::input(format!("--out {}: it is not an empty folder", out.display())));
     }
-    let (manifest, flags) = (run.join("manifest.json"), with_flags(&[], &[("model.dtype", dtype.as_deref()), ("model.name", base.as_deref())]));
+    let (manifest, flags) = (
+        run.join("manifest.json"),
+        with_flags(&[], &[("model.dtype", dtype.as_deref()), ("model.name", base.as_deref())]),
+    );
     let recipe = RecipeSource::Manifest(&manifest).load(&flags, Use::Settings)?;
-    let manifest: Value = serde_json::from_str(&read_text(&manifest)?).map_err(|cause| DataError::in_file(&manifest, cause))?;
+    let manifest: Value =
+        serde_json::from_str(&read_text(&manifest)?).map_err(|cause| DataError::in_file(&manifest, cause))?;
     let (name, revision) = (&recipe.model.name, manifest["model_revisions"]["policy"].as_str().unwrap_or("main"));
-    let base = if format == Format::Merged { ModelFolder::find(name, revision).await? } else { ModelFolder::find_settings(name, revision).await? };
+    let base = if format == Format::Merged {
+        ModelFolder::find(name, revision).await?
+    } else {
+        ModelFolder::find_settings(name, revision).await?
+    };
 
     // Beside its place, so that the folder appears whole or not at all.
     let parent = std::path::absolute(&out).map_err(Failure::input)?.parent().map(Path::to_owned).unwrap_or_default();
-    let staging = fs::create_dir_all(&parent).and_then(|()| tempfile::Builder::new().prefix(".forage-export").tempdir_in(&parent));
+    let staging = fs::create_dir_all(&parent)
+        .and_then(|()| tempfile::Builder::new().prefix(".forage-export").tempdir_in(&parent));
     let staging = staging.map_err(|cause| Failure::in_file(&parent, cause))?;
     let partial = staging.path().join("model");
-    write_file(&partial.join("README.md"), card(&run, &recipe, &manifest, format, source.ends_with("best"))?.as_bytes())?;
+    write_file(
+        &partial.join("README.md"),
+        card(&run, &recipe, &manifest, format, source.ends_with("best"))?.as_bytes(),
+    )?;
     progress.status("exporting");
     let (target, dtype) = (partial.clone(), recipe.model.dtype);
     thread::run("export", 0, move || write_model(&base, &source, format, dtype, &target)).await?;
@@ -84,7 +99,12 @@ fn write_model(base: &ModelFolder, source: &Path, format: Format, dtype: Dtype, 
         write_file(&out.join(ADAPTER_FILES[0]), read_text(&source.join(ADAPTER_FILES[0]))?.as_bytes())?;
         return write_file(&out.join(ADAPTER_FILES[1]), &weights);
     }
-    Ok(write_merged(base, &Adapter::from_tensors(&config, Placement::CPU, &lora, &tensors::from_bytes(&weights)?)?, dtype, out)?)
+    Ok(write_merged(
+        base,
+        &Adapter::from_tensors(&config, Placement::CPU, &lora, &tensors::from_bytes(&weights)?)?,
+        dtype,
+        out,
+    )?)
 }
 
 /// It names no file and quotes no example, since a card is published and the data may be personal.

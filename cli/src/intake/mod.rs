@@ -32,7 +32,7 @@ pub fn for_coordinator() -> Intake {
 pub async fn for_this_machine(recipe: Recipe, progress: &Progress) -> Result<Prepared, Failure> {
     Placement::of(&recipe.model)?;
     for (term, url) in recipe.rewards.iter().filter_map(|term| Some((term.metric(), term.url.as_ref()?))) {
-        client::reward(url).await.map_err(|cause| Failure::input(format!("{term}: {cause}")))?;
+        client::check_reward(url).await.map_err(|cause| Failure::input(format!("{term}: {cause}")))?;
     }
     let index = recipe.retrieval.index.as_deref().map(Manifest::read).transpose()?;
     let mut prepared = prepare(recipe, || progress.status("reading the data")).await?;

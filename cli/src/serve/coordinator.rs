@@ -37,10 +37,13 @@ pub struct Arguments {
     /// A reward, retrieval or judge server that recipes may call
     #[arg(long, env = "FORAGE_ALLOW_URL", value_name = "URL", value_delimiter = ',')]
     allow_url: Vec<String>,
+    /// Accept prompt templates that researchers upload. A template can exhaust this process's memory
+    #[arg(long, env = "FORAGE_ALLOW_PROMPTS")]
+    allow_prompts: bool,
     /// The largest file that a researcher may upload
     #[arg(long, env = "FORAGE_UPLOAD_MB", value_name = "N", default_value_t = 4000)]
     upload_mb: u32,
-    /// How many jobs one researcher may have queued or running
+    /// How many jobs one researcher may have that are neither finished nor cancelled
     #[arg(long, env = "FORAGE_JOBS_PER_RESEARCHER", value_name = "N", default_value_t = 100)]
     jobs_per_researcher: usize,
     #[command(flatten)]
@@ -55,14 +58,19 @@ pub async fn run(arguments: Arguments, draining: CancellationToken) -> Result<()
         allow_path,
         allow_hub,
         allow_url,
+        allow_prompts,
         upload_mb,
         jobs_per_researcher,
         listener,
     } = arguments;
     let (builder, silence) = (listener.builder(PORT)?, listener.connection.silence());
     let paths = allow_path.iter().filter(|path| !path.as_os_str().is_empty()).map(std::path::absolute);
-    let allowed =
-        Allowed { paths: paths.collect::<Result<_, _>>().map_err(Failure::input)?, hub: allow_hub, urls: allow_url };
+    let allowed = Allowed {
+        paths: paths.collect::<Result<_, _>>().map_err(Failure::input)?,
+        hub: allow_hub,
+        urls: allow_url,
+        prompts: allow_prompts,
+    };
     let coordinator = Coordinator::new(Settings {
         store: Store::open(&store).map_err(|cause| Failure::input(format!("--store: {cause}")))?,
         intake: intake::for_coordinator(),

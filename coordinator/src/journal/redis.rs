@@ -180,8 +180,8 @@ impl Journal for RedisJournal {
     }
 
     async fn save_snapshot(&mut self, state: &[u8]) -> Result<(), JournalError> {
-        self.redis.fenced(self.term, SNAPSHOT, (self.sequence, state)).await?;
+        // Even if it fails, the next one is not due at once.
         (self.logged_bytes, self.snapshot_bytes) = (0, state.len());
-        Ok(())
+        self.redis.fenced(self.term, SNAPSHOT, (self.sequence, state)).await
     }
 }

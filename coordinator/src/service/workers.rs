@@ -94,7 +94,16 @@ impl CoordinatorService for Coordinator {
             Ok(cluster.lease(&job_id, &worker_id, now).map(|lease| (lease, record)))
         };
         let ((lease_id, task), record) = leader.ledger.wait_for(lease).await?;
-        let example = leader.datasets.read(&self.settings.store.blobs(&job_id), &record, task.example).await;
+        let blobs = self.settings.store.blobs(&job_id);
+        let mut reading = std::pin::pin!(leader.datasets.read(&blobs, &record, task.example));
+        // The actor cannot renew a lease that it has not been told of, and the store may be slow.
+        let example = loop {
+            let read = tokio::time::timeout(self.settings.heartbeat_interval(), &mut reading).await;
+            leader.ledger.peek(|cluster, now| cluster.renew(&lease_id, now))?;
+            if let Ok(example) = read {
+                break example;
+            }
+        };
         let example = example.inspect_err(|_| {
             drop(leader.ledger.peek(|cluster, now| cluster.finish(&lease_id, Outcome::Unplayed, now)))
         })?;

@@ -163,6 +163,17 @@ impl Cluster {
         }
     }
 
+    /// Has the files of a submission that failed deleted, as those of a deleted job are.
+    pub fn abandon(&mut self, id: &str, record: Record, now: Duration) {
+        if !self.jobs.contains_key(id) {
+            self.record(
+                id,
+                [Event::Submitted { record: record.into(), spec: Arc::default() }, Event::Held { hold: Hold::Deleted }],
+                now,
+            );
+        }
+    }
+
     pub fn amend(&mut self, id: &str, spec: Arc<JobSpec>, now: Duration) -> Result<(), Refusal> {
         let changed = self.job(id)?.spec != spec;
         self.record(id, changed.then_some(Event::Amended { spec }), now);
@@ -197,6 +208,10 @@ impl Cluster {
         let task = self.jobs.get_mut(id)?.lease(&lease_id, worker, now)?;
         self.live.leases += 1;
         Some((lease_id, task))
+    }
+
+    pub fn renew(&mut self, lease_id: &str, now: Duration) {
+        self.jobs.get_mut(job_of_lease(lease_id)).into_iter().for_each(|job| job.renew(lease_id, now));
     }
 
     pub fn has_lease(&self, lease_id: &str) -> bool {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use forage_core::reward::RewardKind;
 
-use super::{Cluster, Hold, Job, job_of_lease};
+use super::{Cluster, Hold, Job};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -52,9 +52,7 @@ impl Cluster {
     /// Returns whether the worker is new to this leader.
     pub fn hear(&mut self, heartbeat: &Heartbeat, now: Duration) -> bool {
         let Heartbeat { worker: id, role, assignment, held, draining } = heartbeat;
-        for lease in held {
-            self.jobs.get_mut(job_of_lease(lease)).into_iter().for_each(|job| job.renew(lease, now));
-        }
+        held.iter().for_each(|lease| self.renew(lease, now));
         if let Some(known) = self.live.workers.get_mut(id) {
             (known.heard, known.draining) = (now, *draining);
             return false;
@@ -98,10 +96,12 @@ impl Cluster {
         for (_, worker) in self.live.workers.extract_if(.., |_, worker| worker.heard < silent_since).collect::<Vec<_>>()
         {
             self.live.news += 1;
-            if let Some(Assignment { job, .. }) = worker.assignment.filter(|_| worker.role == Role::Learner) {
-                let event = self.jobs.get_mut(&job).and_then(Job::lose_learner);
-                self.record(&job, event, now);
-            }
+            let Some(Assignment { job: id, .. }) = worker.assignment else { continue };
+            let blame = |job: &mut Job| {
+                if worker.role == Role::Learner { job.lose_learner() } else { job.lose_actor(silent_since, now) }
+            };
+            let event = self.jobs.get_mut(&id).and_then(blame);
+            self.record(&id, event, now);
         }
     }
 

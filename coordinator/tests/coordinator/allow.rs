@@ -12,6 +12,7 @@ fn a_recipe_reaches_only_what_the_operator_allows() {
         paths: vec![open.clone()],
         hub: ["team/*", "datasets/team/talks"].map(String::from).into(),
         urls: vec!["http://rewards.test:50/v1".into()],
+        prompts: false,
     };
     let is_allowed = |setting: &str| {
         let setting = setting.replace("OPEN", open.to_str().unwrap());
@@ -45,6 +46,9 @@ fn a_recipe_reaches_only_what_the_operator_allows() {
         "retrieval.url=http://rewards.test:50/v1/../v2",
         "rewards=[{kind='remote', name='x', url='http://other.test:50/v1'}]",
     ];
+    let uploaded =
+        RecipeSource::Text("prompts.search = 'mine'\nmodel.name = 'team/model'").load(&[], Use::Settings).unwrap();
+    assert!(allowed.refusals(&uploaded, |_| true)[0].ends_with("--allow-prompts"));
     assert_eq!(fine.into_iter().chain(refused).filter(|setting| is_allowed(setting)).collect::<Vec<_>>(), fine);
 }
 

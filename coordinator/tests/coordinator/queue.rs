@@ -83,14 +83,18 @@ fn a_learner_that_was_given_up_on_cannot_commit_or_fail_the_job() {
 }
 
 #[test]
-fn a_job_that_kills_every_learner_fails() {
-    let mut harness = Harness::with_job(|_| {});
-    for _ in 0..8 {
-        assert_eq!(harness.job().hold, None);
-        join(&mut harness, Role::Learner, &["learner"]);
-        harness.pass(SILENCE * 2);
+fn a_job_that_kills_every_learner_or_every_actor_as_it_loads_fails() {
+    for (role, names, expected) in
+        [(Role::Learner, &["one"][..], "8 learners in a row"), (Role::Actor, &["a", "b", "c"], "8 actors in a row")]
+    {
+        let mut harness = Harness::with_job(|recipe| {
+            (recipe.train.steps, recipe.data.eval) = ((role == Role::Learner).into(), Some("rows".into()))
+        });
+        for _ in 0..8 {
+            assert_eq!(harness.job().hold, None);
+            join(&mut harness, role, names);
+            harness.pass(SILENCE * 2);
+        }
+        assert!(matches!(&harness.job().hold, Some(Hold::Failed(reason)) if reason.starts_with(expected)));
     }
-    assert!(
-        matches!(&harness.job().hold, Some(Hold::Failed(reason)) if reason.starts_with("8 learners in a row died"))
-    );
 }

@@ -43,8 +43,15 @@ impl Recipe {
     /// The hub id or folder of each model that a job would load, by role.
     pub fn models(&self) -> Vec<(&'static str, &str)> {
         let encoder = Some(&self.retrieval.encoder).filter(|_| self.retrieval.needs_encoder());
-        let others = [("policy", Some(&self.model.name)), ("encoder", encoder), ("bertscore", self.eval.bertscore_model.as_ref())];
-        let judges = self.judges().filter(|(_, judge)| judge.backend != JudgeBackend::Openai).map(|(role, judge)| (role, judge.model.as_str()));
+        let others = [
+            ("policy", Some(&self.model.name)),
+            ("encoder", encoder),
+            ("bertscore", self.eval.bertscore_model.as_ref()),
+        ];
+        let judges = self
+            .judges()
+            .filter(|(_, judge)| judge.backend != JudgeBackend::Openai)
+            .map(|(role, judge)| (role, judge.model.as_str()));
         others.into_iter().filter_map(|(role, name)| Some((role, name?.as_str()))).chain(judges).collect()
     }
 

@@ -163,8 +163,14 @@ fn check_reward(reward: &Reward, found: &mut Mistakes) {
 
 fn check_judge(table: &str, judge: &Judge, found: &mut Mistakes) {
     if judge.backend == JudgeBackend::Openai {
-        found.require(judge.url.as_deref().is_some_and(is_url), &format!("{table}.url must start with http:// or https://"));
-        found.require(judge.verdict == Verdict::Likeliest, &format!("{table}.verdict must be likeliest for the openai back end"));
+        found.require(
+            judge.url.as_deref().is_some_and(is_url),
+            &format!("{table}.url must start with http:// or https://"),
+        );
+        found.require(
+            judge.verdict == Verdict::Likeliest,
+            &format!("{table}.verdict must be likeliest for the openai back end"),
+        );
     }
     found.within(&format!("{table}.concurrency"), judge.concurrency, 1..=MOST);
     found.within(&format!("{table}.kv_cache_mb"), judge.kv_cache_mb, 1..=MOST);

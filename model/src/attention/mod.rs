@@ -25,7 +25,9 @@ impl Segment {
 
     /// For each query, the slots that it can see.
     pub(crate) fn visible_slots(&self, window: Option<usize>) -> impl Iterator<Item = &[u32]> {
-        self.positions().map(move |position| &self.slots[window.map_or(0, |window| (position + 1).saturating_sub(window))..=position])
+        self.positions().map(move |position| {
+            &self.slots[window.map_or(0, |window| (position + 1).saturating_sub(window))..=position]
+        })
     }
 }
 

@@ -95,7 +95,8 @@ impl DecoderConfig {
         };
         let stored: Stored = serde_json::from_value(settings).map_err(|cause| folder.error(CONFIG, cause))?;
         let reaches = stored.check_support(family).and_then(|()| stored.reaches(family));
-        let (reaches, reach_of_layer) = reaches.map_err(|feature| folder.error(CONFIG, format!("unsupported architecture: {feature}")))?;
+        let (reaches, reach_of_layer) =
+            reaches.map_err(|feature| folder.error(CONFIG, format!("unsupported architecture: {feature}")))?;
         let (hidden, heads) = (i64::from(stored.hidden_size), i64::from(stored.num_attention_heads));
         let config = Self {
             vocabulary: stored.vocab_size.into(),
@@ -107,7 +108,10 @@ impl DecoderConfig {
             head_dim: stored.head_dim.map_or(hidden / heads.max(1), i64::from),
             context: stored.max_position_embeddings,
             norm_epsilon: stored.rms_norm_eps,
-            query_scale: stored.head_dim.zip(stored.query_pre_attn_scalar).map_or(1.0, |(dim, scalar)| (f64::from(dim) / scalar).sqrt()),
+            query_scale: stored
+                .head_dim
+                .zip(stored.query_pre_attn_scalar)
+                .map_or(1.0, |(dim, scalar)| (f64::from(dim) / scalar).sqrt()),
             modules: if model_type == "gemma3" { "model.language_model" } else { "model" },
             family,
             reaches,
@@ -171,13 +175,19 @@ impl Stored {
     /// The distinct reaches, and which of them each layer has.
     fn reaches(&self, family: Family) -> std::result::Result<(Vec<Reach>, Vec<usize>), String> {
         let layers = usize::from(self.num_hidden_layers);
-        let newer_or = |newer: &Value, older: &Value, theta| Rope::new(if newer.is_null() { older } else { newer }, theta);
+        let newer_or =
+            |newer: &Value, older: &Value, theta| Rope::new(if newer.is_null() { older } else { newer }, theta);
         let theta = self.rope_theta.unwrap_or(10_000.0);
         if family != Family::Gemma3 {
-            return Ok((vec![Reach { rope: newer_or(&self.rope_parameters, &self.rope_scaling, theta)?, window: None }], vec![0; layers]));
+            return Ok((
+                vec![Reach { rope: newer_or(&self.rope_parameters, &self.rope_scaling, theta)?, window: None }],
+                vec![0; layers],
+            ));
         }
-        let far = Reach { rope: newer_or(&self.rope_parameters["full_attention"], &self.rope_scaling, theta)?, window: None };
-        let rope = Rope::new(&self.rope_parameters["sliding_attention"], self.rope_local_base_freq.unwrap_or(10_000.0))?;
+        let far =
+            Reach { rope: newer_or(&self.rope_parameters["full_attention"], &self.rope_scaling, theta)?, window: None };
+        let rope =
+            Rope::new(&self.rope_parameters["sliding_attention"], self.rope_local_base_freq.unwrap_or(10_000.0))?;
         let is_near = |layer: usize| match &self.layer_types {
             Some(types) => types.get(layer).is_some_and(|kind| kind == "sliding_attention"),
             None => !(layer + 1).is_multiple_of(self.sliding_window_pattern.unwrap_or(6)),

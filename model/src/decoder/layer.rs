@@ -24,15 +24,28 @@ pub(super) struct Layer {
 impl Layer {
     pub fn load(shards: &Shards, prefix: &str, config: &DecoderConfig, placement: Placement) -> Result<Self> {
         let pair = |names: [&str; 2], size| -> Result<[Norm; 2]> {
-            let [first, second] = names.map(|name| Norm::load(shards, &format!("{prefix}.{name}"), size, config, placement));
+            let [first, second] =
+                names.map(|name| Norm::load(shards, &format!("{prefix}.{name}"), size, config, placement));
             Ok([first?, second?])
         };
         let is_gemma = config.family == Family::Gemma3;
-        let before = pair(["input_layernorm", if is_gemma { "pre_feedforward_layernorm" } else { "post_attention_layernorm" }], config.hidden)?;
-        let after = is_gemma.then(|| pair(["post_attention_layernorm", "post_feedforward_layernorm"], config.hidden)).transpose()?;
-        let heads = (is_gemma || config.family == Family::Qwen3).then(|| pair(["self_attn.q_norm", "self_attn.k_norm"], config.head_dim)).transpose()?;
+        let before = pair(
+            ["input_layernorm", if is_gemma { "pre_feedforward_layernorm" } else { "post_attention_layernorm" }],
+            config.hidden,
+        )?;
+        let after = is_gemma
+            .then(|| pair(["post_attention_layernorm", "post_feedforward_layernorm"], config.hidden))
+            .transpose()?;
+        let heads = (is_gemma || config.family == Family::Qwen3)
+            .then(|| pair(["self_attn.q_norm", "self_attn.k_norm"], config.head_dim))
+            .transpose()?;
         let [qkv, out, gate_up, down] = config.projections().map(|group| fuse(shards, prefix, &group, placement));
-        Ok(Self { before, after, heads: heads.map(|[queries, keys]| Norm::over_heads(&queries, &keys, config)), linears: [qkv?, out?, gate_up?, down?] })
+        Ok(Self {
+            before,
+            after,
+            heads: heads.map(|[queries, keys]| Norm::over_heads(&queries, &keys, config)),
+            linears: [qkv?, out?, gate_up?, down?],
+        })
     }
 
     pub fn share(&self) -> Self {
@@ -46,9 +59,16 @@ impl Layer {
     }
 
     /// `attend` takes the queries' and keys' heads together, not yet rotated, and the values.
-    pub fn forward(&self, config: &DecoderConfig, hidden: &Tensor, lora: Option<&LayerLora>, attend: impl FnOnce(&Tensor, &Tensor) -> Tensor) -> Tensor {
+    pub fn forward(
+        &self,
+        config: &DecoderConfig,
+        hidden: &Tensor,
+        lora: Option<&LayerLora>,
+        attend: impl FnOnce(&Tensor, &Tensor) -> Tensor,
+    ) -> Tensor {
         let DecoderConfig { heads, kv_heads, head_dim, .. } = *config;
-        let project = |which: usize, input: &Tensor| self.linears[which].forward(input, lora.map(|lora| &lora.0[which]));
+        let project =
+            |which: usize, input: &Tensor| self.linears[which].forward(input, lora.map(|lora| &lora.0[which]));
         let after = |which: usize, output| normed(self.after.as_ref().map(|norms| &norms[which]), output);
 
         let qkv = project(0, &self.before[0].apply(hidden)).view([-1, heads + 2 * kv_heads, head_dim]);

@@ -34,7 +34,9 @@ pub(super) struct LowRank {
 }
 
 pub(super) fn names(config: &DecoderConfig, layer: usize, projection: &Projection) -> [String; 2] {
-    ["A", "B"].map(|half| format!("base_model.model.{}.layers.{layer}.{}.lora_{half}.weight", config.modules, projection.name))
+    ["A", "B"].map(|half| {
+        format!("base_model.model.{}.layers.{layer}.{}.lora_{half}.weight", config.modules, projection.name)
+    })
 }
 
 impl Adapter {

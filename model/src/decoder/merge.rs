@@ -10,13 +10,16 @@ use tch::Kind;
 
 use super::lora::names;
 use super::{Adapter, stored_body};
-use crate::hub::{CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, ModelFolder, SHARD_INDEX, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS};
+use crate::hub::{
+    CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, ModelFolder, SHARD_INDEX, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS,
+};
 use crate::placement::kind_of;
 use crate::tensors::{NamedTensors, Shards, to_bytes_as};
 use crate::{ModelError, Result};
 
 fn write(out: &Path, name: &str, content: impl AsRef<[u8]>) -> Result<()> {
-    fs::write(out.join(name), content).map_err(|cause| ModelError::Failed(format!("{}: {cause}", out.join(name).display())))
+    fs::write(out.join(name), content)
+        .map_err(|cause| ModelError::Failed(format!("{}: {cause}", out.join(name).display())))
 }
 
 /// The tokenizer, the chat template and the settings for generation.
@@ -42,7 +45,8 @@ pub fn write_merged(base: &ModelFolder, adapter: &Adapter, dtype: Dtype, out: &P
         for (name, shape) in contents {
             let tensor = match changes.remove(name) {
                 Some((shape, [down, up])) => {
-                    shards.read(name, &shape)?.to_kind(Kind::Float) + adapter.tensors()[&up].mm(&adapter.tensors()[&down]) * adapter.scale
+                    shards.read(name, &shape)?.to_kind(Kind::Float)
+                        + adapter.tensors()[&up].mm(&adapter.tensors()[&down]) * adapter.scale
                 }
                 None => shards.read(name, &shape)?,
             };
@@ -56,7 +60,11 @@ pub fn write_merged(base: &ModelFolder, adapter: &Adapter, dtype: Dtype, out: &P
         return Err(ModelError::file(&base.path, format!("the weights have no tensor {name}")));
     }
     if count > 1 {
-        write(out, SHARD_INDEX, format!("{:#}\n", json!({"metadata": {"total_size": total_size}, "weight_map": weight_map})))?;
+        write(
+            out,
+            SHARD_INDEX,
+            format!("{:#}\n", json!({"metadata": {"total_size": total_size}, "weight_map": weight_map})),
+        )?;
     }
     let mut settings: Value = base.json(CONFIG)?;
     set_dtype(&mut settings, if dtype == Dtype::F32 { "float32" } else { "bfloat16" });

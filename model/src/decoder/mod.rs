@@ -67,7 +67,8 @@ impl Decoder {
         let layers = (0..config.layers).map(layer).collect::<Result<_>>()?;
         let embedding = placement.put(&table(&format!("{body}.embed_tokens.weight"))?);
         let head = if body.starts_with("language_model") { "language_model.lm_head.weight" } else { "lm_head.weight" };
-        let head = Linear::new(&if config.tied_head { embedding.shallow_clone() } else { table(head)? }, None, placement);
+        let head =
+            Linear::new(&if config.tied_head { embedding.shallow_clone() } else { table(head)? }, None, placement);
         let final_norm = Norm::load(&shards, &format!("{body}.norm"), config.hidden, &config, placement)?;
         Ok(Self { config, placement, embedding, layers, final_norm, head })
     }

@@ -18,14 +18,21 @@ impl Norm {
     pub fn load(shards: &Shards, name: &str, size: i64, config: &DecoderConfig, placement: Placement) -> Result<Self> {
         let stored = shards.read(&format!("{name}.weight"), &[size])?;
         // Gemma stores the difference from 1, which 16 bits could not hold once the 1 is added.
-        let weight = if config.family == Family::Gemma3 { stored.to_kind(Kind::Float).to_device(placement.device) + 1 } else { placement.put(&stored) };
+        let weight = if config.family == Family::Gemma3 {
+            stored.to_kind(Kind::Float).to_device(placement.device) + 1
+        } else {
+            placement.put(&stored)
+        };
         Ok(Self { weight, epsilon: config.norm_epsilon })
     }
 
     /// One norm over the queries' heads and then the keys'. It also gives the queries the scale that attention does not.
     pub fn over_heads(queries: &Self, keys: &Self, config: &DecoderConfig) -> Self {
         let queries = (&queries.weight * config.query_scale).expand([config.heads, -1], false);
-        Self { weight: Tensor::cat(&[queries, keys.weight.expand([config.kv_heads, -1], false)], 0), epsilon: config.norm_epsilon }
+        Self {
+            weight: Tensor::cat(&[queries, keys.weight.expand([config.kv_heads, -1], false)], 0),
+            epsilon: config.norm_epsilon,
+        }
     }
 
     pub fn share(&self) -> Self {

@@ -24,13 +24,19 @@ struct Band {
 impl Rope {
     /// `settings` are `rope_parameters` or `rope_scaling`, which may be null.
     pub fn new(settings: &Value, default_theta: f64) -> Result<Self, String> {
-        let number = |key: &str| settings[key].as_f64().filter(|&value| value > 0.0).ok_or(format!("RoPE scaling without a positive {key}"));
+        let number = |key: &str| {
+            settings[key].as_f64().filter(|&value| value > 0.0).ok_or(format!("RoPE scaling without a positive {key}"))
+        };
         let theta = number("rope_theta").unwrap_or(default_theta);
         match settings["rope_type"].as_str().or(settings["type"].as_str()).unwrap_or("default") {
             "default" => Ok(Self { theta, factor: 1.0, band: None }),
             "linear" => Ok(Self { theta, factor: number("factor")?, band: None }),
             "llama3" => {
-                let band = Band { context: number("original_max_position_embeddings")?, slow: number("low_freq_factor")?, fast: number("high_freq_factor")? };
+                let band = Band {
+                    context: number("original_max_position_embeddings")?,
+                    slow: number("low_freq_factor")?,
+                    fast: number("high_freq_factor")?,
+                };
                 Ok(Self { theta, factor: number("factor")?, band: Some(band) })
             }
             other => Err(format!("RoPE scaling of type {other:?}")),

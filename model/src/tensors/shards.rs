@@ -57,7 +57,9 @@ impl Shards {
     /// Each file's tensors' names and shapes.
     pub fn contents(&self) -> impl Iterator<Item = BTreeMap<&str, Vec<i64>>> {
         let shape = |stored: &Stored| stored.shape.iter().map(|&size| size as i64).collect();
-        self.shards.iter().map(move |shard| shard.tensors.iter().map(|(name, stored)| (name.as_str(), shape(stored))).collect())
+        self.shards
+            .iter()
+            .map(move |shard| shard.tensors.iter().map(|(name, stored)| (name.as_str(), shape(stored))).collect())
     }
 
     /// The tensor on the host, in the precision that it was stored in.

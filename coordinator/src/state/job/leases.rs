@@ -94,6 +94,7 @@ impl Job {
 
         let deadline = now + Duration::from_secs(self.recipe().actor.lease_seconds);
         self.live.waiting.remove(&task);
+        self.live.actors_lost.clear();
         self.live.lap_start.get_or_insert(now);
         let lease = Lease { task, worker: worker.to_owned(), policy: policy.clone(), heard: now, deadline };
         self.live.leases.by_id.insert(id.to_owned(), lease);

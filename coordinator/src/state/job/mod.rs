@@ -64,6 +64,8 @@ struct Live {
     set_aside_in_a_row: usize,
     /// Learners that have died on this job since it last advanced.
     learners_lost: u32,
+    /// When actors died on it, since a task was last leased.
+    actors_lost: Vec<Duration>,
     /// When the last update or evaluation ended.
     lap_start: Option<Duration>,
     /// Weights and checkpoints that have been replaced.
@@ -177,6 +179,9 @@ impl Job {
                 self.reports.drain(..reports.saturating_sub(self.archived).min(self.reports.len()));
                 self.archived = self.archived.max(reports);
             }
+        }
+        if !self.needs_learner() || self.hold == Some(Hold::Cancelled) {
+            self.answers.clear();
         }
     }
 

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use forage_core::recipe::Recipe;
 use forage_core::task::{Artifact, Purpose, UpdateStats, Weights};
 
 use super::{Job, Slot, groups};
@@ -9,8 +10,8 @@ use crate::state::{Event, Gathered, Hold, Round};
 
 /// Demonstrations do not depend on the weights, so they are made this many batches ahead.
 const DEMONSTRATION_LEAD: u32 = 32;
-/// When this many learners die with no update between them, the job is what kills them.
-const MOST_LEARNERS_LOST: u32 = 8;
+/// When this many workers die with no progress between them, the job is what kills them.
+const MOST_WORKERS_LOST: u32 = 8;
 
 pub struct Commit {
     pub weights: Weights,
@@ -94,11 +95,29 @@ impl Job {
 
     pub(in crate::state) fn lose_learner(&mut self) -> Option<Event> {
         self.live.learners_lost += 1;
-        let reason = format!("{MOST_LEARNERS_LOST} learners in a row died on it. Do they have enough memory?");
-        (self.live.learners_lost >= MOST_LEARNERS_LOST).then_some(Event::Held { hold: Hold::Failed(reason) })
+        kills_workers(self.live.learners_lost, "learners")
+    }
+
+    /// Counts actors that die before they can lease a waiting task. Those that die together count once.
+    pub(in crate::state) fn lose_actor(&mut self, silent_since: Duration, now: Duration) -> Option<Event> {
+        if !self.live.waiting.is_empty() && self.live.actors_lost.last().is_none_or(|&last| last < silent_since) {
+            self.live.actors_lost.push(now);
+        }
+        kills_workers(self.live.actors_lost.len() as u32, "actors")
+    }
+
+    /// An upper bound on the training tasks that are open at one time.
+    pub fn most_open_tasks(Recipe { warm_start, train, .. }: &Recipe) -> usize {
+        let demonstrations = warm_start.steps.min(DEMONSTRATION_LEAD + 1) as usize * warm_start.batch_size;
+        demonstrations.max(train.steps.min(train.max_lag + 1) as usize * train.groups_per_step)
     }
 
     fn lap(&mut self, now: Duration) -> f64 {
         now.saturating_sub(self.live.lap_start.replace(now).unwrap_or(now)).as_secs_f64()
     }
+}
+
+fn kills_workers(lost: u32, role: &str) -> Option<Event> {
+    let reason = format!("{MOST_WORKERS_LOST} {role} in a row died on it. Do they have enough memory?");
+    (lost >= MOST_WORKERS_LOST).then_some(Event::Held { hold: Hold::Failed(reason) })
 }

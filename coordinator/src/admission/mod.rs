@@ -1,5 +1,8 @@
 //! Turns a submission into a job: checks it, stores its data, and queues it.
 
+mod branch;
+mod queue;
+
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::path::Path;
@@ -10,23 +13,30 @@ use forage_core::job::JobSpec;
 use forage_core::recipe::{ADAPTER_FILES, Recipe, Use};
 use forage_core::task::{Artifact, Checkpoint, Weights, sha256};
 use forage_data::{RecipeSource, Shelf};
-use forage_proto::v1::{Branch, SubmitJobRequest, branch};
+use forage_proto::v1::{Branch, SubmitJobRequest};
 use forage_service::artifacts::receive;
 use forage_service::auth::Caller;
 use forage_service::random_id;
+use forage_service::retry::is_outage;
 use forage_service::wire::Wire;
 use futures::future::BoxFuture;
 use prost::Message;
 use tonic::Status;
 
+use self::branch::adopt_shape;
+pub(crate) use self::queue::Submissions;
 use crate::Leader;
 use crate::datasets::{self, local_failure};
 use crate::service::visible;
-use crate::state::{Cluster, Record};
+use crate::state::{Cluster, Hold, Job, Record};
 
 const LONGEST_NAME: usize = 100;
 const MOST_OVERRIDES: usize = 200;
 const LARGEST_RECIPE: usize = 64 << 10;
+/// The coordinator holds a job's spec and open tasks in memory, and every snapshot holds them too.
+const LARGEST_SPEC: usize = 512 << 10;
+const MOST_OPEN_TASKS: usize = 20_000;
+const MOST_ROWS_LISTED: usize = 1000;
 
 /// A recipe that has been checked against its data and its models.
 pub struct Prepared {
@@ -69,31 +79,44 @@ impl Leader {
             return Ok(id);
         }
         self.check_reach(&recipe, &files)?;
-        let parent = match &request.branch {
-            Some(branch) => Some((
-                &branch.job_id,
-                self.ledger.read(|cluster| branch_point(cluster, caller, branch, &mut recipe)).await?,
-            )),
-            None => None,
-        };
-
-        let _turn = self.submissions.acquire().await;
-        let mut prepared = self.prepare(&caller.name, recipe, &files).await?;
-        let (store, blobs) = (&self.settings.store, self.settings.store.blobs(&id));
-        if self.ledger.read(|cluster| self.is_repeat(cluster, &id, &record)).await? {
-            return Ok(id);
+        if let Some(branch) = &request.branch {
+            self.ledger.read(|cluster| adopt_shape(visible(cluster, caller, &branch.job_id)?, &mut recipe)).await?;
         }
-        if let Some(corpus) = files.get("retrieval.corpus") {
-            blobs.copy_from(&store.uploads(&caller.name), corpus).await?;
+
+        let _place = self.submissions.enter(&id)?;
+        let _turn = self.submissions.turns.acquire().await;
+        let prepared = self.prepare(&caller.name, recipe, &files).await?;
+        if self.ledger.read(|cluster| self.is_repeat(cluster, &id, &record)).await? {
+            return Ok(id.clone());
+        }
+        let admitted =
+            self.store_and_admit(&id, record.clone(), prepared, files.get("retrieval.corpus"), request.branch).await;
+        // After an outage the caller tries again. Otherwise what was stored must not stay behind with no job to delete.
+        if admitted.as_ref().is_err_and(|status| !is_outage(status)) {
+            self.ledger
+                .change(|cluster, now| cluster.abandon(&id, Record { uploads: [].into(), ..record }, now))
+                .await?;
+            self.purge(&id).await?;
+        }
+        admitted.map(|()| id.clone())
+    }
+
+    async fn store_and_admit(
+        &self,
+        id: &str,
+        mut record: Record,
+        mut prepared: Prepared,
+        corpus: Option<&Artifact>,
+        branch: Option<Branch>,
+    ) -> Result<(), Status> {
+        if let Some(branch) = branch {
+            record.initial = Some(self.copy_checkpoint(id, &branch, prepared.spec.recipe.train.steps > 0).await?);
+        }
+        if let Some(corpus) = corpus {
+            self.settings.store.blobs(id).copy_from(&self.settings.store.uploads(&record.owner), corpus).await?;
             prepared.spec.corpus = Some(corpus.clone());
         }
-        if let Some((parent, Checkpoint { weights, state })) = &parent {
-            for artifact in state.iter().chain([&weights.artifact]) {
-                blobs.copy_from(&store.blobs(parent), artifact).await?;
-            }
-        }
-        self.admit(&id, Record { initial: parent.map(|(_, checkpoint)| checkpoint), ..record }, prepared).await?;
-        Ok(id)
+        self.admit(id, record, prepared).await
     }
 
     /// Stores a prepared job's data, and queues it.
@@ -127,16 +150,18 @@ impl Leader {
     fn is_repeat(&self, cluster: &Cluster, id: &str, record: &Record) -> Result<bool, Status> {
         let (most, unfinished) = (
             self.settings.most_jobs,
-            cluster.jobs().filter(|(_, job)| job.record.owner == record.owner && job.is_runnable()),
+            cluster.jobs().filter(|(_, job)| {
+                job.record.owner == record.owner && job.hold != Some(Hold::Cancelled) && !job.is_finished()
+            }),
         );
         match cluster.all_jobs().get(id) {
             Some(job) if job.record.request_sha256 == record.request_sha256 => Ok(true),
             Some(_) => Err(Status::already_exists(format!(
                 "that request id is job {id}'s, which was submitted with other content"
             ))),
-            None if unfinished.count() >= most => {
-                Err(Status::resource_exhausted(format!("you already have {most} jobs queued or running")))
-            }
+            None if unfinished.count() >= most => Err(Status::resource_exhausted(format!(
+                "you already have {most} jobs that are neither finished nor cancelled"
+            ))),
             None => Ok(false),
         }
     }
@@ -197,6 +222,18 @@ impl Leader {
             .into_iter()
             .zip(&written)
             .for_each(|((_, path), (_, original))| original.clone_into(path));
+        if prepared.spec.set_aside.len() > MOST_ROWS_LISTED {
+            prepared.spec.set_aside.truncate(MOST_ROWS_LISTED);
+            prepared
+                .spec
+                .notices
+                .push(format!("set_aside.jsonl will list only the first {MOST_ROWS_LISTED} of those rows"));
+        }
+        if serde_json::json!(prepared.spec).to_string().len() > LARGEST_SPEC {
+            return Err(Status::invalid_argument(format!(
+                "a job's recipe, prompts and set-aside ids are limited to {LARGEST_SPEC} bytes"
+            )));
+        }
         Ok(prepared)
     }
 }
@@ -221,42 +258,11 @@ fn parse(request: &SubmitJobRequest) -> Result<Recipe, Status> {
     let recipe =
         RecipeSource::Text(recipe).load(overrides, if *evaluate_only { Use::Evaluation } else { Use::Training });
     let recipe = recipe.map_err(|mistakes| Status::invalid_argument(mistakes.to_string()))?;
-    Ok(if *evaluate_only { recipe.without_training() } else { recipe })
-}
-
-/// The checkpoint to start from, as the new job's version 0. The recipe takes the adapter's shape from its job.
-fn branch_point(
-    cluster: &Cluster,
-    caller: &Caller,
-    branch: &Branch,
-    recipe: &mut Recipe,
-) -> Result<Checkpoint, Status> {
-    let parent = visible(cluster, caller, &branch.job_id)?;
-    let step_of = |checkpoint: &Checkpoint| parent.recipe().step_of(checkpoint.weights.version);
-    let found = match branch.checkpoint {
-        Some(branch::Checkpoint::Step(step)) => {
-            parent.checkpoints.newest_first().find(|each| step_of(each) == Some(step))
-        }
-        Some(branch::Checkpoint::Best(true)) => parent.checkpoints.best(),
-        _ => parent.checkpoints.newest_first().next(),
-    };
-    let steps: Vec<u32> = parent.checkpoints.newest_first().filter_map(step_of).collect();
-    let found = found.ok_or_else(|| {
-        Status::failed_precondition(format!("that job has no such checkpoint. It has those of steps {steps:?}"))
-    })?;
-    if recipe.model.name != parent.recipe().model.name {
+    if Job::most_open_tasks(&recipe) > MOST_OPEN_TASKS {
+        let advice = "lower train.groups_per_step, train.max_lag or warm_start.batch_size";
         return Err(Status::invalid_argument(format!(
-            "model.name must be {}, as in the job to branch from",
-            parent.recipe().model.name
+            "a job may have {MOST_OPEN_TASKS} groups open at once: {advice}"
         )));
     }
-    if recipe.model.adapter.is_some() {
-        return Err(Status::invalid_argument("a branch starts from its checkpoint, so model.adapter must be unset"));
-    }
-    (recipe.lora, recipe.warm_start.steps) = (parent.recipe().lora.clone(), 0);
-    parent.spec.revision("policy").clone_into(&mut recipe.model.revision);
-    Ok(Checkpoint {
-        weights: Weights { version: 0, ..found.weights.clone() },
-        state: found.state.clone().filter(|_| recipe.train.steps > 0),
-    })
+    Ok(if *evaluate_only { recipe.without_training() } else { recipe })
 }
