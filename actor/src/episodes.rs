@@ -6,6 +6,8 @@ use forage_core::example::Example;
 use forage_core::tags::Action;
 use forage_core::trajectory::{Draw, Trajectory};
 use forage_model::engine::{Policy, Request, Sampling};
+use forage_service::metrics::Busy;
+use tracing::Instrument;
 
 use crate::search::Searcher;
 use crate::{Actor, ActorError};
@@ -98,6 +100,7 @@ impl Actor {
             max_tokens: turn.max_tokens,
             stop: Box::new(move |written| turn.ends_at(&*codec, written)),
         };
-        Ok(self.engine.generate(request).await?.draws)
+        let (_busy, span) = (Busy::start(), tracing::info_span!("generate", context_tokens = tokens.len()));
+        Ok(self.engine.generate(request).instrument(span).await?.draws)
     }
 }

@@ -7,11 +7,14 @@ use forage_core::task::{Purpose, Task};
 use forage_core::trajectory::Trajectory;
 use forage_proto::v1::Attempt;
 use forage_service::grading::{self, Grader, Results};
+use forage_service::metrics::Counter;
 use forage_service::wire::rankings;
 use futures::future::join_all;
 use tonic::Status;
 
 use crate::{Actor, ActorError};
+
+const ANSWERS: Counter = Counter("answers", "Answers, by whether the judge and the reward services could score them");
 
 impl Actor {
     /// A trajectory that a service fails on, try after try, stays unscored, and the cause is returned. It never gets 0.
@@ -19,13 +22,17 @@ impl Actor {
         let answered: Vec<&Trajectory> = trajectories.iter().filter(|each| each.answer.is_some()).collect();
         let mut opinions = self.gather_opinions(task, &answered).await.into_iter();
         let mut failure = None;
-        for trajectory in trajectories {
+        for trajectory in trajectories.iter_mut() {
             match trajectory.answer.as_ref().and_then(|_| opinions.next()).unwrap_or_else(|| Ok(Opinions::default())) {
                 Ok(opinions) => {
                     trajectory.score = Some(reward::score(&self.recipe, &task.example, trajectory, opinions))
                 }
                 Err(cause) => failure = Some(cause),
             }
+        }
+        let unscored = trajectories.iter().filter(|each| each.score.is_none()).count();
+        for (outcome, count) in [("scored", trajectories.len() - unscored), ("unscored", unscored)] {
+            ANSWERS.add(&[("job_id", &self.job_id), ("outcome", outcome)], count as f64);
         }
         failure
     }

@@ -7,7 +7,9 @@ use forage_core::seed::Seed;
 use forage_core::task::{Purpose, Task};
 use forage_core::trajectory::{Group, NonPersonalized, Trajectory};
 use forage_model::engine::{Policy, Sampling};
+use forage_service::telemetry;
 use futures::{StreamExt, TryStreamExt, stream};
+use tracing::Instrument;
 
 use crate::search::Searcher;
 use crate::{Actor, ActorError};
@@ -26,6 +28,7 @@ impl Actor {
             aspects: example.rubric.iter().map(|each| each.aspect.clone()).collect(),
             policy_version: task.policy.as_ref().map_or(0, |weights| weights.version),
             history_cut: prompt.history_cut,
+            trace_parent: telemetry::current().unwrap_or_default(),
             trajectories: Vec::new(),
             non_personalized: task.non_personalized.clone(),
         };
@@ -56,7 +59,7 @@ impl Actor {
         }
 
         group.trajectories = self.play_all(task, episodes).await?;
-        let failure = self.score(task, &mut group.trajectories).await;
+        let failure = self.score(task, &mut group.trajectories).instrument(tracing::info_span!("score")).await;
         if let Some(direct) = group.trajectories.pop_if(|_| direct_prompt.is_some()) {
             group.non_personalized = direct.reward().map(|reward| NonPersonalized { answer: direct.answer, reward });
         }
@@ -87,7 +90,9 @@ impl Actor {
         let at_once = if self.recipe.deterministic { 1 } else { episodes.len() };
         let plays: Vec<_> = episodes
             .into_iter()
-            .map(|(prompt, policy, sampling)| self.play(prompt, policy, sampling, &searcher))
+            .map(|(prompt, policy, sampling)| {
+                self.play(prompt, policy, sampling, &searcher).instrument(tracing::info_span!("episode"))
+            })
             .collect();
         stream::iter(plays).buffered(at_once).try_collect().await
     }

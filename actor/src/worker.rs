@@ -17,8 +17,9 @@ use forage_service::member::{Duty, Held, Member};
 use forage_service::retry::persist;
 use forage_service::wire::{Wire, required};
 use futures::{TryStreamExt, stream};
-use tokio::sync::{Mutex, Semaphore};
+use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::Instrument;
 
 use crate::policies::Policies;
 use crate::{Actor, ActorError};
@@ -45,7 +46,7 @@ struct Shift {
     member: Member,
     duty: Duty,
     actor: Actor,
-    policies: Mutex<Policies>,
+    policies: Arc<Mutex<Policies>>,
 }
 
 impl Shift {
@@ -58,7 +59,7 @@ impl Shift {
         }
         let (bertscore, (folder, decoder)) = (BertScorer::load(&duty.spec).await?, decoder.get(&duty.spec).await?);
         let prompts = Arc::new(duty.spec.prompts().map_err(EpisodeError::from)?);
-        let policies = Policies::new(&decoder, recipe.lora.clone(), duty.artifacts.clone()).into();
+        let policies = Arc::new(Mutex::new(Policies::new(&decoder, &recipe, duty.artifacts.clone())));
         let actor = Actor {
             job_id: duty.job_id.clone(),
             protocol: Arc::new(Protocol::new(&recipe, prompts, Arc::new(ChatTokenizer::load(&folder)?))?),
@@ -77,12 +78,19 @@ impl Shift {
         let recipe = &self.actor.recipe;
         let room = Arc::new(Semaphore::new(if recipe.deterministic { 1 } else { recipe.actor.concurrent_tasks }));
         let leases = stream::try_unfold((), |()| async {
-            let next = async { Ok::<_, ActorError>(((room.clone().acquire_owned().await, self.lease().await?), ())) };
-            self.duty.stop.run_until_cancelled(next).await.transpose()
+            let next = async {
+                let place = room.clone().acquire_owned().await;
+                let span = tracing::info_span!("group", job_id = self.duty.job_id);
+                self.lease().instrument(span.clone()).await.map(|leased| (place, span, leased))
+            };
+            let Some(leased) = self.duty.stop.run_until_cancelled(next).await.transpose()? else { return Ok(None) };
+            // Taken here, so that tasks get their weights in the order of their leases and versions only move forward.
+            Ok(Some(((leased, self.policies.clone().lock_owned().await), ())))
         });
-        let fulfil = |(place, (lease, task))| {
+        let fulfil = |((place, span, (lease, task)), policies)| {
             let shift = self.clone();
-            let running = AbortOnDropHandle::new(tokio::spawn(async move { shift.fulfil(lease, task).await }));
+            let fulfilling = async move { shift.fulfil(lease, task, policies).await }.instrument(span);
+            let running = AbortOnDropHandle::new(tokio::spawn(fulfilling));
             async move {
                 let _place = place;
                 running.await?
@@ -98,8 +106,8 @@ impl Shift {
         Ok((self.member.hold(leased.lease_id), required(leased.task, "task").map_err(ActorError::Coordinator)?))
     }
 
-    async fn fulfil(&self, lease: Held, task: Task) -> Result<(), ActorError> {
-        let outcome = match lease.ended.run_until_cancelled(self.play(&task)).await {
+    async fn fulfil(&self, lease: Held, task: Task, policies: OwnedMutexGuard<Policies>) -> Result<(), ActorError> {
+        let outcome = match lease.ended.run_until_cancelled(self.play(&task, policies)).await {
             None => return Ok(()),
             Some(Ok(group)) => Outcome::Group(group.to_wire()),
             // Through the lease, because a lease that has ended may name weights that are rightly gone.
@@ -111,11 +119,9 @@ impl Shift {
         persist(finish).await.map(drop).map_err(ActorError::Coordinator)
     }
 
-    async fn play(&self, task: &Task) -> Result<Group, ActorError> {
-        let mut policies = self.policies.lock().await;
-        let (reference, policy) =
-            (policies.get(task.reference.as_ref()).await?, policies.get(task.policy.as_ref()).await?);
+    async fn play(&self, task: &Task, mut policies: OwnedMutexGuard<Policies>) -> Result<Group, ActorError> {
+        let loan = policies.lend(task).await?;
         drop(policies);
-        self.actor.perform(task, policy, reference).await
+        self.actor.perform(task, loan.policy.clone(), loan.reference.clone()).await
     }
 }

@@ -1,12 +1,14 @@
 //! The commands.
 
+use clap::CommandFactory;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
+use crate::output::print;
 use crate::progress::Progress;
 #[cfg(feature = "engine")]
-use crate::{bench, eval, export, index, score, serve, train};
-use crate::{cluster, data};
+use crate::{bench, doctor, eval, export, index, score, serve, train};
+use crate::{cluster, data, init};
 
 /// Trains language models to reason and search, by reinforcement learning.
 #[derive(clap::Parser)]
@@ -17,6 +19,8 @@ use crate::{cluster, data};
 )]
 #[allow(clippy::large_enum_variant)]
 pub enum Command {
+    /// Write the built-in recipes and the sample data to a folder
+    Init(init::Arguments),
     /// Train on this machine, with all five services in one process
     #[cfg(feature = "engine")]
     Train(train::Arguments),
@@ -48,6 +52,11 @@ pub enum Command {
     /// Measure speed and memory on generated input
     #[cfg(feature = "engine")]
     Bench(bench::Arguments),
+    /// Show what this machine can run, and how much memory a recipe needs
+    #[cfg(feature = "engine")]
+    Doctor(doctor::Arguments),
+    /// Print a script that completes commands and flags in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 impl Command {
@@ -68,10 +77,28 @@ impl Command {
             Self::Serve(role) => serve::run(role, draining).await,
             #[cfg(feature = "engine")]
             Self::Bench(arguments) => bench::run(arguments, progress).await,
+            #[cfg(feature = "engine")]
+            Self::Doctor(arguments) => doctor::run(arguments).await,
+            Self::Init(arguments) => init::run(&arguments),
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "forage", &mut script);
+                print(String::from_utf8_lossy(&script));
+                Ok(())
+            }
             Self::Data(command) => data::run(command, progress).await,
             Self::Submit(arguments) => cluster::submit::run(arguments, progress).await,
             Self::Job(arguments) => cluster::job::run(arguments, progress).await,
             Self::Cluster(arguments) => cluster::status::run(arguments).await,
+        }
+    }
+
+    /// What traces call this process.
+    pub fn role(&self) -> &'static str {
+        match self {
+            #[cfg(feature = "engine")]
+            Self::Serve(role) => role.name(),
+            _ => "cli",
         }
     }
 

@@ -8,12 +8,15 @@ mod command;
 mod config;
 mod data;
 #[cfg(feature = "engine")]
+mod doctor;
+#[cfg(feature = "engine")]
 mod eval;
 #[cfg(feature = "engine")]
 mod export;
 mod failure;
 #[cfg(feature = "engine")]
 mod index;
+mod init;
 #[cfg(feature = "engine")]
 mod intake;
 mod output;
@@ -24,6 +27,8 @@ mod score;
 #[cfg(feature = "engine")]
 mod serve;
 mod settings;
+#[cfg(feature = "engine")]
+mod stage;
 #[cfg(feature = "engine")]
 mod train;
 
@@ -44,7 +49,8 @@ use crate::progress::Progress;
 async fn until_stopped(command: Command) -> Result<(), Failure> {
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::run)?;
     let mut terminate = signal(SignalKind::terminate()).map_err(Failure::run)?;
-    let (farewell, draining, progress) = (command.farewell(), CancellationToken::new(), Progress::new());
+    let progress = Progress::new(command.role()).map_err(Failure::input)?;
+    let (farewell, draining) = (command.farewell(), CancellationToken::new());
     let (runtime, drain, bar) = (tokio::runtime::Handle::current(), draining.clone(), progress.clone());
     // On a thread of its own, which it may block while it reads something large.
     let mut running = tokio::task::spawn_blocking(move || runtime.block_on(command.run(&bar, drain)));
@@ -72,5 +78,6 @@ fn main() {
     if let Err(failure) = &outcome {
         let _ = writeln!(std::io::stderr(), "{}", output::printable(&failure.to_string()));
     }
+    forage_service::telemetry::finish();
     exit(outcome.as_ref().map_or_else(Failure::status, |()| 0));
 }

@@ -13,11 +13,10 @@ pub struct Progress(ProgressBar);
 
 impl Progress {
     /// Also sends the logs through the bar, so that they do not tear it.
-    pub fn new() -> Self {
+    pub fn new(role: &str) -> Result<Self, String> {
         let progress = Self(ProgressBar::hidden());
         let writer = progress.clone();
-        forage_service::telemetry::init(move || writer.clone(), io::stderr().is_terminal());
-        progress
+        forage_service::telemetry::init(role, move || writer.clone(), io::stderr().is_terminal()).map(|()| progress)
     }
 
     fn show(&self, template: &str, message: String) {

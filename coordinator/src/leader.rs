@@ -13,6 +13,7 @@ use crate::allow::Allowed;
 use crate::datasets::Datasets;
 use crate::journal::{History, Journal, JournalError, Problem};
 use crate::ledger::Ledger;
+use crate::metrics;
 use crate::state::{Cluster, Timing};
 use crate::store::Store;
 
@@ -55,6 +56,7 @@ struct Term(Coordinator);
 
 impl Drop for Term {
     fn drop(&mut self) {
+        metrics::step_down();
         self.0
             .leader
             .send_replace(None)
@@ -64,6 +66,7 @@ impl Drop for Term {
 
 impl Coordinator {
     pub fn new(settings: Settings) -> Self {
+        metrics::LEADS.set(&[], 0.0);
         Self { name: process_name(), settings: settings.into(), leader: watch::Sender::new(None) }
     }
 
@@ -94,6 +97,7 @@ impl Coordinator {
                 failure = leader.ledger.keep_writing(&mut journal) => failure,
                 Err(crash) = leader.keep_time() => JournalError { place, problem: Problem::Refused(crash.message().to_owned()) },
                 never = leader.keep_tidy() => match never {},
+                never = leader.keep_reporting() => match never {},
             }
         })
     }

@@ -10,6 +10,7 @@ mod janitor;
 pub mod journal;
 mod leader;
 mod ledger;
+mod metrics;
 mod service;
 pub mod state;
 pub mod store;

@@ -1,5 +1,7 @@
 //! Units of work and their results, as they pass between the coordinator and its workers.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
@@ -19,6 +21,9 @@ impl Artifact {
     }
 }
 
+/// The artifacts that a bundle consists of, by the checksum of its listing.
+pub type Parts = BTreeMap<String, Vec<Artifact>>;
+
 pub fn sha256(content: &[u8]) -> String {
     hex::encode(Sha256::digest(content))
 }
@@ -34,7 +39,7 @@ pub struct Weights {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub weights: Weights,
-    /// The policy, the critic and their optimizers. `None` for a bare adapter.
+    /// The policy, the critic and their optimizers. `None` for bare weights.
     pub state: Option<Artifact>,
 }
 
@@ -84,6 +89,13 @@ pub struct UpdateStats {
     /// Optimizer steps left out because the gradient was not finite.
     pub skipped_steps: u32,
     pub learner_seconds: f64,
+    /// The part of `learner_seconds` that went to passes without a gradient: the reference's, π_old's and the critic's.
+    pub forward_seconds: f64,
+    /// Writing and uploading the new weights.
+    pub publish_seconds: f64,
+    /// The size of the weights, and how much an actor that has the version before must download.
+    pub weights_bytes: u64,
+    pub sync_bytes: u64,
     /// This and the rest are PPO's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value_loss: Option<f64>,
@@ -98,7 +110,13 @@ pub struct UpdateStats {
 impl UpdateStats {
     pub fn is_finite(&self) -> bool {
         let means = [self.loss, self.kl, self.entropy, self.clipped_share, self.grad_norm];
-        let others = [self.learning_rate, self.logprob_gap_max, self.learner_seconds];
+        let others = [
+            self.learning_rate,
+            self.logprob_gap_max,
+            self.learner_seconds,
+            self.forward_seconds,
+            self.publish_seconds,
+        ];
         let of_ppo = self.value_loss.iter().chain(&self.explained_variance).chain(&self.advantages);
         means.iter().chain(&others).chain(of_ppo).all(|value| value.is_finite())
     }

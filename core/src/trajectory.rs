@@ -118,6 +118,8 @@ pub struct Group {
     pub non_personalized: Option<NonPersonalized>,
     /// Utterances dropped from the start of the history so that the prompt fits.
     pub history_cut: u32,
+    /// Names the trace in which it was played, or is empty.
+    pub trace_parent: String,
 }
 
 /// The answer given without retrieval. It is scored and never trained on.

@@ -1,4 +1,4 @@
-//! One update's trajectories, packed into mini-batches. A column holds a value per trained token, trajectory by
+//! One update's trajectories, split into mini-batches. A column holds a value per trained token, trajectory by
 //! trajectory, however they were packed.
 
 use std::ops::Range;
@@ -9,14 +9,14 @@ use forage_core::trajectory::{Draw, Group, Transcript};
 use forage_model::Result;
 use forage_model::decoder::Decoder;
 use forage_model::placement::Placement;
-use tch::{Kind, Tensor};
+use tch::Tensor;
 
-use crate::pack::{MicroBatch, Sample, pack};
+use crate::pack::Sample;
 
 pub(crate) struct Batch<'a> {
     pub members: Vec<Member<'a>>,
     /// Each makes one optimizer step per epoch. None is empty.
-    pub mini_batches: Vec<Vec<MicroBatch<'a>>>,
+    pub mini_batches: Vec<Vec<Sample<'a>>>,
     pub trained_tokens: usize,
     pub placement: Placement,
 }
@@ -43,8 +43,8 @@ impl<'a> Batch<'a> {
             }
             let sample =
                 |member: &Member<'a>| Sample { transcript: member.transcript, first_target: member.targets.start };
-            let samples: Vec<Sample> = batch.members[first..].iter().map(sample).collect();
-            batch.mini_batches.push(pack(&samples, recipe.learner.micro_batch_tokens));
+            let trained = batch.members[first..].iter().filter(|member| !member.targets.is_empty());
+            batch.mini_batches.push(trained.map(sample).collect());
         }
         batch.mini_batches.retain(|mini_batch| !mini_batch.is_empty());
         Ok(batch)
@@ -69,27 +69,14 @@ impl<'a> Batch<'a> {
         Ok(())
     }
 
-    pub fn computed_tokens(&self) -> usize {
-        self.mini_batches.iter().flatten().map(|micro_batch| micro_batch.tokens.len()).sum()
-    }
-
     pub fn column(&self, value: impl Fn(&Member, &Draw) -> f32) -> Tensor {
         let draws =
             self.members.iter().flat_map(|member| member.transcript.draws().map(move |(_, draw)| (member, draw)));
         self.placement.floats(draws.map(|(member, draw)| value(member, draw)))
     }
-
-    /// A column from a pass that gives a value for each target of a micro-batch.
-    pub fn compute(&self, pass: impl Fn(&MicroBatch) -> Tensor) -> Tensor {
-        let empty = Tensor::zeros(self.trained_tokens as i64, (Kind::Float, self.placement.device));
-        self.mini_batches.iter().flatten().fold(empty, |mut column, micro_batch| {
-            let index = self.placement.indices(micro_batch.targets().map(|target| target.index));
-            column.index_copy_(0, &index, &pass(micro_batch))
-        })
-    }
 }
 
-/// What a mini-batch's losses are divided by, so that how it is split into micro-batches changes nothing.
-pub(crate) fn count_targets(mini_batch: &[MicroBatch]) -> usize {
-    mini_batch.iter().flat_map(MicroBatch::targets).count()
+/// What a mini-batch's losses are divided by, so that how it is split over micro-batches and ranks changes nothing.
+pub(crate) fn count_targets(mini_batch: &[Sample]) -> usize {
+    mini_batch.iter().map(|sample| sample.transcript.draws().count()).sum()
 }

@@ -1,49 +1,53 @@
-//! A micro-batch's trips through the decoder. Backward goes layer by layer, recomputing what did not fit in memory.
+//! A micro-batch's trip through the decoder and back. Backward goes layer by layer, recomputing what did not fit.
 
-use forage_model::decoder::{Adapter, Decoder, LayerLora};
-use tch::{Kind, Tensor};
+use forage_model::decoder::Pass;
+use forage_model::shim::backward;
+use tch::Tensor;
 
-use crate::head::Head;
+use crate::body::Body;
 use crate::pack::MicroBatch;
 
-/// The log-probability of each of the batch's targets under frozen weights.
-pub fn logprobs(head: &Head, lora: Option<&[LayerLora]>, batch: &MicroBatch) -> Tensor {
-    head.logprobs(&forward(head.decoder, lora, batch), &batch.predictions)
+pub struct Tape<'a> {
+    body: &'a Body,
+    pass: Pass<'static>,
+    embedded: Tensor,
+    /// Each layer's input, and its output if its activations were kept.
+    layers: Vec<(Tensor, Option<Tensor>)>,
+    /// The last layer's.
+    pub output: Tensor,
 }
 
-/// The last layer's output, with no gradient.
-pub fn forward(decoder: &Decoder, lora: Option<&[LayerLora]>, batch: &MicroBatch) -> Tensor {
-    decoder.forward(&batch.tokens, lora, &decoder.pass(&batch.segments))
-}
+impl<'a> Tape<'a> {
+    /// The top layers keep their activations, up to `activation_bytes`.
+    pub fn forward(body: &'a Body, batch: &MicroBatch, activation_bytes: usize) -> Self {
+        let (decoder, config) = (&body.decoder, &body.decoder.config);
+        let layer_bytes =
+            batch.tokens.len() * config.activations_per_token() * decoder.placement.kind.elt_size_in_bytes();
+        let first_kept = config.layers.saturating_sub(activation_bytes / layer_bytes);
 
-/// Adds to the adapter's gradient. `head` turns the last layer's output into the loss's gradient there.
-/// The top layers keep their activations, up to `activation_bytes`.
-pub fn backward(
-    decoder: &Decoder,
-    adapter: &Adapter,
-    batch: &MicroBatch,
-    activation_bytes: usize,
-    head: impl FnOnce(&Tensor) -> Tensor,
-) {
-    let pass = decoder.pass(&batch.segments);
-    let run = |index: usize, input: &Tensor| decoder.layer(index, input, Some(&adapter.layer(index)), &pass);
-    let layer_bytes =
-        batch.tokens.len() * decoder.config.activations_per_token() * decoder.placement.kind.elt_size_in_bytes();
-    let first_kept = decoder.config.layers.saturating_sub(activation_bytes / layer_bytes);
-
-    let mut hidden = decoder.embed(&batch.tokens);
-    let mut layers: Vec<(Tensor, Option<Tensor>)> = Vec::new();
-    for index in 0..decoder.config.layers {
-        let input = hidden.detach().set_requires_grad(true);
-        let kept = index >= first_kept;
-        hidden = if kept { run(index, &input) } else { tch::no_grad(|| run(index, &hidden)) };
-        layers.push((input, kept.then(|| hidden.shallow_clone())));
+        let (pass, embedded) = (decoder.pass(&batch.segments), decoder.embed(&batch.tokens));
+        let (mut hidden, mut layers) = (embedded.detach(), Vec::new());
+        for index in 0..config.layers {
+            let (input, kept) = (hidden.detach().set_requires_grad(true), index >= first_kept);
+            hidden = if kept {
+                body.layer(index, &input, &pass)
+            } else {
+                tch::no_grad(|| body.layer(index, &hidden, &pass))
+            };
+            layers.push((input, kept.then(|| hidden.shallow_clone())));
+        }
+        Self { body, pass, embedded, layers, output: hidden.detach() }
     }
 
-    let mut upstream = head(&hidden);
-    while let Some((input, output)) = layers.pop() {
-        let output = output.unwrap_or_else(|| run(layers.len(), &input));
-        (output * upstream).sum(Kind::Float).backward();
-        upstream = input.grad();
+    /// From the loss's gradient at the output. `layer_done` is called as each layer's weights get theirs, top first.
+    pub fn backward(mut self, mut upstream: Tensor, mut layer_done: impl FnMut()) {
+        while let Some((input, output)) = self.layers.pop() {
+            backward(&output.unwrap_or_else(|| self.body.layer(self.layers.len(), &input, &self.pass)), &upstream);
+            upstream = input.grad();
+            layer_done();
+        }
+        if self.embedded.requires_grad() {
+            backward(&self.embedded, &upstream);
+        }
     }
 }

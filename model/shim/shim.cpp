@@ -1,4 +1,4 @@
-// The parts of libtorch that tch does not reach. src/shim.rs is the only caller.
+// The parts of libtorch that tch does not reach. src/shim/mod.rs is the only caller.
 
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
@@ -6,19 +6,21 @@
 #include <ATen/record_function.h>
 #include <dlfcn.h>
 #include <omp.h>
+#include <torch/csrc/autograd/autograd.h>
 #include <torch/csrc/autograd/functions/utils.h>
 
 #include <climits>
 #include <cstdlib>
-#include <string>
+#include <utility>
 
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
 
+#include "errors.h"
+
 namespace {
 
-thread_local std::string last_error;
 thread_local int64_t call_depth = 0;
 thread_local int64_t call_count = 0;
 
@@ -74,7 +76,7 @@ void forage_record_product(const at::Tensor* input, const at::Tensor* output, co
 at::Tensor* forage_flash_attention(const at::Tensor* query, const at::Tensor* key, const at::Tensor* value,
                                    const at::Tensor* query_offsets, const at::Tensor* key_offsets,
                                    int64_t most_queries, int64_t most_keys, int64_t window) {
-  try {
+  return caught([&] {
     // A window counts the query's own token, and 0 is none.
     const auto left = window > 0 ? std::optional<int64_t>(window - 1) : std::nullopt;
     const auto right = window > 0 ? std::optional<int64_t>(0) : std::nullopt;
@@ -82,10 +84,15 @@ at::Tensor* forage_flash_attention(const at::Tensor* query, const at::Tensor* ke
                                                 most_keys, /*dropout_p=*/0.0, /*is_causal=*/true,
                                                 /*return_debug_mask=*/false, /*scale=*/std::nullopt, left, right);
     return new at::Tensor(std::get<0>(outputs));
-  } catch (const std::exception& error) {
-    last_error = error.what();
-    return nullptr;
-  }
+  });
+}
+
+bool forage_backward(const at::Tensor* output, const at::Tensor* gradient) {
+  return caught([&] { return torch::autograd::backward({*output}, {*gradient}), true; });
+}
+
+at::Tensor* forage_take_gradient(const at::Tensor* leaf) {
+  return leaf->grad().defined() ? new at::Tensor(std::exchange(leaf->mutable_grad(), at::Tensor())) : nullptr;
 }
 
 bool forage_load_cuda() {

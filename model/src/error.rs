@@ -18,6 +18,12 @@ pub enum ModelError {
 }
 
 impl ModelError {
+    /// In the words of libtorch's CUDA and CPU allocators.
+    pub fn is_out_of_memory(&self) -> bool {
+        let signs = ["out of memory", "can't allocate memory", "ALLOC_FAILED", "bad_alloc"];
+        matches!(self, Self::Failed(cause) if signs.iter().any(|sign| cause.contains(sign)))
+    }
+
     pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {
         Self::File { path: path.to_owned(), cause: cause.to_string() }
     }

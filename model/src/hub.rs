@@ -11,9 +11,9 @@ use sha2::{Digest, Sha256};
 
 use crate::{ModelError, Result};
 
-pub(crate) const CONFIG: &str = "config.json";
-pub(crate) const TOKENIZER: &str = "tokenizer.json";
-pub(crate) const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
+pub const CONFIG: &str = "config.json";
+pub const TOKENIZER: &str = "tokenizer.json";
+pub const TOKENIZER_CONFIG: &str = "tokenizer_config.json";
 pub(crate) const GENERATION_CONFIG: &str = "generation_config.json";
 pub(crate) const CHAT_TEMPLATE: &str = "chat_template.jinja";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
@@ -111,7 +111,7 @@ impl ModelFolder {
         fs::read_to_string(self.path.join(file)).map_err(|cause| self.error(file, cause))
     }
 
-    pub(crate) fn json<T: DeserializeOwned>(&self, file: &str) -> Result<T> {
+    pub fn json<T: DeserializeOwned>(&self, file: &str) -> Result<T> {
         serde_json::from_str(self.text(file)?.trim_start_matches('\u{feff}')).map_err(|cause| self.error(file, cause))
     }
 
@@ -131,7 +131,7 @@ impl ModelFolder {
         }
     }
 
-    pub(crate) fn weight_files(&self) -> Result<BTreeSet<String>> {
+    pub fn weight_files(&self) -> Result<BTreeSet<String>> {
         #[derive(Deserialize)]
         struct Index {
             weight_map: BTreeMap<String, String>,

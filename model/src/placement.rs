@@ -56,6 +56,12 @@ pub fn kind_of(dtype: Dtype) -> Kind {
     }
 }
 
+pub fn cuda_devices() -> std::result::Result<usize, String> {
+    shim::load_cuda()
+        .map_err(|cause| format!("libtorch's CUDA libraries did not load ({cause}); see docs/setup.md"))?;
+    Ok(tch::Cuda::device_count() as usize)
+}
+
 fn parse_device(name: &str) -> std::result::Result<Device, String> {
     let index = match name {
         "cpu" => return Ok(Device::Cpu),
@@ -63,10 +69,8 @@ fn parse_device(name: &str) -> std::result::Result<Device, String> {
         _ => name.strip_prefix("cuda:").and_then(|index| index.parse::<usize>().ok()),
     };
     let index = index.ok_or("expected cpu, cuda or cuda:N")?;
-    shim::load_cuda()
-        .map_err(|cause| format!("libtorch's CUDA libraries did not load ({cause}); see docs/setup.md"))?;
-    match tch::Cuda::device_count() {
-        count if (index as u64) < count as u64 => Ok(Device::Cuda(index)),
+    match cuda_devices()? {
+        count if index < count => Ok(Device::Cuda(index)),
         count => Err(format!("this machine has {count} CUDA devices")),
     }
 }

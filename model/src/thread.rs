@@ -30,7 +30,8 @@ where
     outcome.await.map_err(stopped)??
 }
 
-fn use_cores(cores: usize) {
+/// For the calling thread.
+pub fn use_cores(cores: usize) {
     static SETTING: Mutex<()> = Mutex::new(());
     let _alone = SETTING.lock().unwrap_or_else(PoisonError::into_inner);
     let all = std::thread::available_parallelism().map_or(1, usize::from);

@@ -79,6 +79,11 @@ impl Artifacts {
         .await
     }
 
+    pub async fn put(&self, content: Vec<u8>) -> Result<Artifact, Status> {
+        let artifact = Artifact::of(&content);
+        self.upload(&artifact, content.into()).await.map(|()| artifact)
+    }
+
     pub async fn download(&self, artifact: &Artifact) -> Result<Vec<u8>, Status> {
         self.download_into(artifact, || Ok(Vec::new())).await
     }

@@ -1,11 +1,14 @@
-//! What every server, worker and client shares: serving, calling, authentication, membership and logging.
+//! What every server, worker and client shares: serving, calling, authentication, membership and telemetry.
 
 pub mod artifacts;
 pub mod auth;
+pub mod bundle;
 pub mod client;
 pub mod grading;
 pub mod hosted;
 pub mod member;
+pub mod metrics;
+mod observed;
 pub mod pool;
 pub mod retry;
 pub mod server;

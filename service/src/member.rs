@@ -177,7 +177,9 @@ impl Member {
         let Some(spec) = stop.run_until_cancelled(self.spec(job_id)).await else { return Ok(()) };
         let spec = Arc::new(spec.map_err(|status| status.message().to_owned())?);
         tracing::info!("working on job {job_id}");
-        work(Duty { job_id: job_id.to_owned(), spec, artifacts: self.artifacts(job_id), stop }).await
+        let outcome = work(Duty { job_id: job_id.to_owned(), spec, artifacts: self.artifacts(job_id), stop }).await;
+        crate::metrics::forget_job(job_id);
+        outcome
     }
 
     async fn fail(&self, assigned: &Assignment, reason: String) {

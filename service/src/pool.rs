@@ -14,6 +14,8 @@ use tonic::transport::{Channel, ClientTlsConfig, Endpoint};
 use tonic::{Code, Status};
 use tower::{BoxError, Service, ServiceExt};
 
+use crate::telemetry;
+
 /// How long a look-up is trusted, and how long an address that failed is avoided.
 const MEMORY: Duration = Duration::from_secs(2);
 
@@ -186,7 +188,10 @@ impl Service<Request<Body>> for Pool {
         Poll::Ready(Ok(()))
     }
 
-    fn call(&mut self, request: Request<Body>) -> Self::Future {
+    fn call(&mut self, mut request: Request<Body>) -> Self::Future {
+        if let Some(parent) = telemetry::current().and_then(|parent| HeaderValue::try_from(parent).ok()) {
+            request.headers_mut().insert(telemetry::HEADER, parent);
+        }
         Box::pin(self.0.clone().send(request))
     }
 }

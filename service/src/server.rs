@@ -17,6 +17,7 @@ use tonic_health::server::HealthReporter;
 use tower::Service;
 
 use crate::auth::{Guard, Tokens};
+use crate::observed::Observed;
 use crate::pool::{Access, Pool, Spread};
 
 /// Calls in progress on one connection. An actor has a few for each of its tasks.
@@ -147,7 +148,11 @@ impl Builder {
         }
         let (guard, stop) =
             (Guard { tokens: self.tokens.map(Arc::new), inner: routes.prepare() }, CancellationToken::new());
-        let task = tokio::spawn(server.serve_with_incoming_shutdown(guard, incoming, stop.clone().cancelled_owned()));
+        let task = tokio::spawn(server.serve_with_incoming_shutdown(
+            Observed(guard),
+            incoming,
+            stop.clone().cancelled_owned(),
+        ));
         Ok(Server { address, health, task, stop: stop.drop_guard() })
     }
 }

@@ -1,9 +1,10 @@
 //! Clusters of real processes, each in a folder of its own, with a real Redis.
 
 mod faults;
+mod full;
 mod interop;
 mod jobs;
 mod redis;
 mod replicas;
-mod rig;
+pub mod rig;
 mod security;

@@ -54,6 +54,6 @@ fn a_checkpoint_of_a_newer_format_is_refused() {
     let mut trainer = Trainer::new(Default::default(), tiny(false)).unwrap();
     let mut checkpoint = tensors::from_bytes(&trainer.checkpoint().unwrap()).unwrap();
     checkpoint.insert("format".into(), Tensor::from_slice(&[2.0]));
-    let refusal = trainer.load_checkpoint(&tensors::to_bytes(&checkpoint).unwrap()).unwrap_err();
+    let refusal = trainer.load_checkpoint(&checkpoint).unwrap_err();
     assert_eq!(refusal.to_string(), "the checkpoint has format 2, and this version of Forage reads only format 1");
 }

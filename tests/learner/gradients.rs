@@ -1,20 +1,20 @@
 use forage_core::recipe::{Learner, Recipe, Train};
 use forage_core::task::UpdateStats;
 use forage_core::trajectory::{Author, Group};
+use forage_learner::body::Body;
 use forage_learner::head::{Head, Scored};
 use forage_learner::loss::{Evidence, clipped_surrogate};
 use forage_learner::pack::{Sample, pack};
-use forage_learner::passes;
 use tch::{Kind, Tensor};
 
-use super::{Fixture, gradients_of};
+use super::Fixture;
 use crate::support::*;
 
 fn gradient(change: impl FnOnce(&mut Recipe)) -> (UpdateStats, Tensor) {
     let fixture = Fixture::load();
-    let trainer = fixture.trainer(tiny(true), change);
+    let mut trainer = fixture.trainer(tiny(true), change);
     let stats = trainer.gradient(fixture.version, &fixture.groups()).unwrap();
-    (stats, gradients_of(trainer.adapter().tensors()))
+    (stats, flat(&trainer.policy().gradients()))
 }
 
 fn samples(groups: &[Group]) -> Vec<Sample<'_>> {
@@ -40,7 +40,7 @@ fn clipped_epochs_match_pytorch() {
     assert!(stats.clipped_share > 0.2);
     assert!((stats.loss - fixture.losses.iter().sum::<f64>() / fixture.losses.len() as f64).abs() < 1e-4);
     let [before, expected] = ["policy.", "updated."].map(|which| flat(&fixture_tensors("grpo.safetensors", which)));
-    let error = (flat(trainer.adapter().tensors()) - &expected).norm() / (expected - before).norm();
+    let error = (flat(&trainer.policy().weights()) - &expected).norm() / (expected - before).norm();
     assert!(error.double_value(&[]) < 1e-3, "{error}");
 }
 
@@ -62,11 +62,13 @@ fn micro_batches_chunks_and_recomputation_give_the_same_gradient() {
 #[test]
 fn packed_trajectories_share_their_prompt_and_do_not_see_each_other() {
     let (decoder, groups) = (tiny(false), Fixture::load().groups());
-    let (samples, lora) = (samples(&groups), fixture_adapter(&decoder, "policy.").frozen());
+    let (samples, body) = (samples(&groups), Body::new(decoder.share(), Some(fixture_adapter(&decoder, "policy."))));
     let head = Head { decoder: &decoder, temperature: 1.0, chunk: 16 };
     let sorted_logprobs = |budget| {
-        let each: Vec<Tensor> =
-            pack(&samples, budget).iter().map(|batch| passes::logprobs(&head, Some(&lora), batch)).collect();
+        let each: Vec<Tensor> = pack(&samples, budget)
+            .iter()
+            .map(|batch| head.logprobs(&body.forward(batch), &batch.predictions))
+            .collect();
         Tensor::cat(&each, 0).sort(0, false).0
     };
     assert_eq!(pack(&samples, 1).len(), samples.len());

@@ -2,6 +2,7 @@ mod gradients;
 mod memory;
 mod optimizer;
 mod ppo;
+mod ranks;
 
 use std::sync::Arc;
 
@@ -10,15 +11,9 @@ use forage_core::recipe::Recipe;
 use forage_core::trajectory::{Draw, Group, NonPersonalized, Score, Trajectory, Transcript};
 use forage_learner::Trainer;
 use forage_model::decoder::Decoder;
-use forage_model::tensors::NamedTensors;
 use serde::Deserialize;
-use tch::Tensor;
 
 use crate::support::*;
-
-fn gradients_of(parameters: &NamedTensors) -> Tensor {
-    flat(&parameters.iter().map(|(name, tensor)| (name.clone(), tensor.grad())).collect())
-}
 
 /// The batch and the settings of scripts/fixtures/grpo.py.
 #[derive(Deserialize)]
@@ -54,11 +49,16 @@ impl Fixture {
         serde_json::from_value(fixture_json("grpo.json")).unwrap()
     }
 
-    fn trainer(&self, decoder: Decoder, change: impl FnOnce(&mut Recipe)) -> Trainer {
+    fn recipe(&self) -> Recipe {
         let mut recipe = Recipe { lora: LORA, ..Recipe::default() };
         recipe.rollout.temperature = self.temperature;
         (recipe.train.kl, recipe.train.learning_rate, recipe.train.baseline) =
             (self.kl, self.learning_rate, Baseline::Contrast);
+        recipe
+    }
+
+    fn trainer(&self, decoder: Decoder, change: impl FnOnce(&mut Recipe)) -> Trainer {
+        let mut recipe = self.recipe();
         change(&mut recipe);
         let mut trainer = Trainer::new(Arc::new(recipe), decoder).unwrap();
         trainer.load_weights(&fixture_tensors("grpo.safetensors", "policy.")).unwrap();

@@ -1,9 +1,10 @@
-use forage_core::recipe::Dtype;
-use forage_learner::optimizer::{AdamW, StepSettings};
+use forage_core::recipe::{Dtype, Tuning};
+use forage_learner::Trainer;
+use forage_learner::optimizer::{Shard, StepSettings};
 use forage_model::decoder::Decoder;
 use forage_model::engine::Policy;
 use forage_model::placement::Placement;
-use forage_model::tensors::{self, NamedTensors};
+use forage_model::tensors;
 use tch::nn::OptimizerConfig;
 use tch::{Device, Kind, Tensor};
 
@@ -20,32 +21,43 @@ fn small_updates_track_libtorchs_adamw_in_f32() {
     let reference = store.root().var_copy("weight", &start);
     let mut libtorch = tch::nn::AdamW::default().build(&store, 1e-6).unwrap();
 
-    let ours: NamedTensors = [("weight".into(), start.copy().set_requires_grad(true))].into();
-    let mut optimizer = AdamW::new(&ours);
+    let mut ours = Shard::new(start.copy());
     for step in 0..100 {
         libtorch.backward_step(&loss(&reference, step));
-        loss(&ours["weight"].to_kind(Kind::BFloat16), step).backward();
-        optimizer.step(&ours, StepSettings { learning_rate: 1e-6, weight_decay: 0.01, max_grad_norm: 100.0 }).unwrap();
+        let rounded = ours.state[0].to_kind(Kind::BFloat16).set_requires_grad(true);
+        loss(&rounded, step).backward();
+        ours.gradient.copy_(&rounded.grad());
+        ours.step(step as i32 + 1, StepSettings { learning_rate: 1e-6, weight_decay: 0.01, max_grad_norm: 100.0 }, 1.0);
     }
     assert!((&reference - &start).abs().max().double_value(&[]) > 5e-5);
-    assert_close(&ours["weight"], &reference, 5e-7);
+    assert_close(&ours.state[0], &reference, 5e-7);
 }
 
 #[test]
 fn a_bf16_model_keeps_100_small_updates() {
     let fixture = Fixture::load();
-    let moved = |dtype| {
+    let moved = |dtype, tuning| {
         let decoder = Decoder::load(&tiny_folder(), Placement::new("cpu", dtype).unwrap()).unwrap();
-        let mut trainer = fixture.trainer(decoder, |recipe| recipe.train.learning_rate = 1e-6);
-        let before = flat(trainer.adapter().tensors());
+        let mut recipe = fixture.recipe();
+        (recipe.train.learning_rate, recipe.train.tuning) = (1e-6, tuning);
+        let mut trainer = Trainer::new(recipe.into(), decoder).unwrap();
+        let master = |trainer: &Trainer| {
+            let (mut state, names) =
+                (tensors::from_bytes(&trainer.checkpoint().unwrap()).unwrap(), trainer.policy().weights());
+            state.retain(|name, _| names.contains_key(name));
+            flat(&state)
+        };
+        let before = master(&trainer);
         for _ in 0..100 {
             trainer.update(fixture.version, &fixture.groups()[..1]).unwrap();
         }
-        flat(trainer.adapter().tensors()) - before
+        master(&trainer) - before
     };
-    let (bf16, f32) = (moved(Dtype::Bf16), moved(Dtype::F32));
-    let error = ((bf16 - &f32).norm() / f32.norm()).double_value(&[]);
-    assert!(error < 0.2, "{error}");
+    for tuning in [Tuning::Lora, Tuning::Full] {
+        let (bf16, f32) = (moved(Dtype::Bf16, tuning), moved(Dtype::F32, tuning));
+        let error = ((bf16 - &f32).norm() / f32.norm()).double_value(&[]);
+        assert!(error < 0.2, "{tuning:?}: {error}");
+    }
 }
 
 #[test]
@@ -70,9 +82,12 @@ fn the_base_is_bit_identical_after_100_publishes() {
     let mut trainer = fixture.trainer(base.share(), |_| {});
     for _ in 0..100 {
         trainer.update(fixture.version, &fixture.groups()[..1]).unwrap();
-        Policy::new(trainer.adapter());
+        Policy::new(trainer.policy().body.adapter.as_ref().unwrap());
     }
-    assert!(!plain_logits(&base, Some(trainer.adapter()), &tokens).allclose(&before, 0.1, 0.1, false));
+    assert!(
+        !plain_logits(&base, Some(trainer.policy().body.adapter.as_ref().unwrap()), &tokens)
+            .allclose(&before, 0.1, 0.1, false)
+    );
     assert!(plain_logits(&base, None, &tokens).equal(&before));
 }
 
@@ -81,13 +96,13 @@ fn resumed_equals_uninterrupted_and_differs_from_weights_alone() {
     let fixture = Fixture::load();
     let [mut uninterrupted, mut resumed, mut weights_only] = [(); 3].map(|()| fixture.trainer(tiny(true), |_| {}));
     uninterrupted.update(fixture.version, &fixture.groups()).unwrap();
-    let checkpoint = uninterrupted.checkpoint().unwrap();
+    let checkpoint = tensors::from_bytes(&uninterrupted.checkpoint().unwrap()).unwrap();
     resumed.load_checkpoint(&checkpoint).unwrap();
-    weights_only.load_weights(&tensors::from_bytes(&checkpoint).unwrap()).unwrap();
+    weights_only.load_weights(&checkpoint).unwrap();
 
     let [uninterrupted, resumed, weights_only] = [uninterrupted, resumed, weights_only].map(|mut trainer| {
         trainer.update(fixture.version + 1, &fixture.groups()).unwrap();
-        flat(trainer.adapter().tensors())
+        flat(&trainer.policy().weights())
     });
     assert!(resumed.equal(&uninterrupted) && !weights_only.equal(&uninterrupted));
 }

@@ -1,9 +1,10 @@
 use forage_core::recipe::{Algorithm, Recipe};
 use forage_learner::Trainer;
+use forage_model::tensors::from_bytes;
 use serde_json::from_value;
 use tch::Tensor;
 
-use super::{Fixture, gradients_of};
+use super::Fixture;
 use crate::support::*;
 
 fn trainer(change: impl FnOnce(&mut Recipe)) -> Trainer {
@@ -32,17 +33,15 @@ fn assert_matches(name: &str, actual: f64) {
 fn losses_and_gradients_match_pytorch_however_the_batch_is_split() {
     let fixture = Fixture::load();
     for micro_batch_tokens in [2048, 60, 1] {
-        let trainer = trainer(|recipe| recipe.learner.micro_batch_tokens = micro_batch_tokens);
+        let mut trainer = trainer(|recipe| recipe.learner.micro_batch_tokens = micro_batch_tokens);
         let stats = trainer.gradient(fixture.version, &fixture.groups()).unwrap();
         assert_matches("loss", stats.loss);
         assert_matches("value_loss", stats.value_loss.unwrap());
         assert_matches("entropy", stats.entropy);
-        for (parameters, name) in [
-            (trainer.adapter().tensors(), "gradient.policy."),
-            (trainer.critic_parameters().unwrap(), "gradient.critic."),
-        ] {
+        for (trainee, name) in [(trainer.policy(), "gradient.policy."), (trainer.critic().unwrap(), "gradient.critic.")]
+        {
             assert!(stored(name).abs().max().double_value(&[]) > 0.02);
-            assert_close(&gradients_of(parameters), &stored(name), 1e-5);
+            assert_close(&flat(&trainee.gradients()), &stored(name), 1e-5);
         }
     }
 }
@@ -51,7 +50,7 @@ fn losses_and_gradients_match_pytorch_however_the_batch_is_split() {
 fn gae_and_epochs_of_mini_batches_match_pytorch() {
     let fixture = Fixture::load();
     let mut trainer = trainer(|recipe| (recipe.train.epochs, recipe.train.mini_batches) = (fixture.losses.len(), 2));
-    let weights = |trainer: &Trainer| [trainer.adapter().tensors(), trainer.critic_parameters().unwrap()].map(flat);
+    let weights = |trainer: &Trainer| [trainer.policy(), trainer.critic().unwrap()].map(|each| flat(&each.weights()));
     let before = weights(&trainer);
     let stats = trainer.update(fixture.version, &fixture.groups()).unwrap();
     assert_matches("explained_variance", stats.explained_variance.unwrap());
@@ -67,7 +66,7 @@ fn gae_and_epochs_of_mini_batches_match_pytorch() {
 fn a_checkpoint_holds_the_critic_and_its_optimizer() {
     let (fixture, mut first, mut resumed) = (Fixture::load(), trainer(|_| {}), trainer(|_| {}));
     first.update(fixture.version, &fixture.groups()).unwrap();
-    resumed.load_checkpoint(&first.checkpoint().unwrap()).unwrap();
+    resumed.load_checkpoint(&from_bytes(&first.checkpoint().unwrap()).unwrap()).unwrap();
     for trainer in [&mut first, &mut resumed] {
         trainer.update(fixture.version + 1, &fixture.groups()).unwrap();
     }

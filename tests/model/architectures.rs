@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use forage_core::codec::Token;
-use forage_core::recipe::{Dtype, Lora, Recipe};
+use forage_core::recipe::{Dtype, Learner, Lora, Recipe, Tuning};
 use forage_core::trajectory::{Draw, Group, Trajectory, Transcript};
 use forage_learner::Trainer;
-use forage_model::decoder::{Adapter, Decoder, write_merged};
+use forage_model::decoder::{Adapter, Decoder, DecoderConfig, known_config, settings_files, write_merged};
 use forage_model::engine::{Engine, EngineSettings, Policy};
 use forage_model::hub::ModelFolder;
 use forage_model::placement::Placement;
@@ -89,22 +89,62 @@ fn gradients_match_with_and_without_the_shared_prefix() {
         Trajectory { transcript, ..Trajectory::default() }
     };
     let groups = [Group { trajectories: sequences.iter().map(trajectory).collect(), ..Group::default() }];
-    for name in &names {
-        let computed_tokens = [(2048, 1024), (1, 0)].map(|(micro_batch_tokens, activations_mb)| {
-            let mut recipe = Recipe { lora: LORA, ..Recipe::default() };
-            (recipe.warm_start.steps, recipe.learner.micro_batch_tokens, recipe.learner.activations_mb) =
-                (2, micro_batch_tokens, activations_mb);
-            let mut trainer =
-                Trainer::new(Arc::new(recipe), load(name, Placement::CPU.with_cpu_kernel(true)).0).unwrap();
-            trainer.load_weights(&expected(name, "adapter.")).unwrap();
-            trainer.gradient(1, &groups).unwrap();
-            let gradients =
-                flat(&trainer.adapter().tensors().iter().map(|(name, tensor)| (name.clone(), tensor.grad())).collect());
-            assert!(gradients.abs().max().double_value(&[]) > 0.02);
-            assert_close(&gradients, &flat(&expected(name, "gradient.")), 1e-5);
-            trainer.update(1, &groups).unwrap().computed_tokens
-        });
+    for (name, tuning) in names.iter().flat_map(|name| [(name, Tuning::Lora), (name, Tuning::Full)]) {
+        let computed_tokens =
+            [(2048, 1024, 128), (1, 0, 5)].map(|(micro_batch_tokens, activations_mb, head_chunk_tokens)| {
+                let learner = Learner { micro_batch_tokens, activations_mb, head_chunk_tokens, ..Learner::default() };
+                let mut recipe = Recipe { lora: LORA, learner, ..Recipe::default() };
+                (recipe.warm_start.steps, recipe.train.tuning) = (2, tuning);
+                let mut trainer =
+                    Trainer::new(Arc::new(recipe), load(name, Placement::CPU.with_cpu_kernel(true)).0).unwrap();
+                let wanted = if tuning == Tuning::Lora {
+                    trainer.load_weights(&expected(name, "adapter.")).unwrap();
+                    expected(name, "gradient.")
+                } else {
+                    fixture_tensors(&format!("architectures/{name}/gradient.safetensors"), "")
+                };
+                trainer.gradient(1, &groups).unwrap();
+                let gradients = trainer.policy().gradients();
+                assert!(gradients.keys().eq(wanted.keys()) && flat(&wanted).abs().max().double_value(&[]) > 0.02);
+                assert_close(&flat(&gradients), &flat(&wanted), 1e-5);
+                trainer.update(1, &groups).unwrap().computed_tokens
+            });
         assert!(computed_tokens[0] < computed_tokens[1]);
+    }
+}
+
+#[test]
+fn a_decoders_own_files_make_a_folder_with_the_same_logits() {
+    let Inputs { names, sequences, .. } = inputs();
+    for name in &names {
+        let (out, (decoder, _)) = (tempfile::tempdir().unwrap(), load(name, Placement::CPU));
+        let settings = settings_files(&folder(name), &decoder.config, Dtype::F32).unwrap();
+        for (file, content) in decoder.weight_files().map(Result::unwrap).chain(settings) {
+            std::fs::write(out.path().join(file), content).unwrap();
+        }
+        let copy = Decoder::load(&ModelFolder::local(out.path()), Placement::CPU).unwrap();
+        assert!(plain_logits(&copy, None, &sequences[0]).equal(&plain_logits(&decoder, None, &sequences[0])));
+    }
+}
+
+/// The counts are those of the models' cards, Gemma's without its vision tower.
+#[test]
+fn the_known_shapes_have_the_published_sizes() {
+    let sizes = [
+        ("Qwen/Qwen2.5-0.5B", 0.49),
+        ("Qwen/Qwen2.5-1.5B", 1.54),
+        ("Qwen/Qwen2.5-3B-Instruct", 3.09),
+        ("Qwen/Qwen2.5-7B", 7.61),
+    ];
+    for (name, billions) in sizes.into_iter().chain([
+        ("Qwen/Qwen2.5-14B", 14.7),
+        ("Qwen/Qwen2.5-32B", 32.5),
+        ("google/gemma-3-4b-it", 3.88),
+    ]) {
+        let out = tempfile::tempdir().unwrap();
+        std::fs::write(out.path().join("config.json"), known_config(name).unwrap().to_string()).unwrap();
+        let parameters = DecoderConfig::load(&ModelFolder::local(out.path())).unwrap().parameters();
+        assert!((parameters as f64 / 1e9 / billions - 1.0).abs() < 0.01, "{name}: {parameters}");
     }
 }
 
@@ -113,7 +153,7 @@ fn a_merged_model_gives_the_adapters_logits() {
     let Inputs { names, sequences, .. } = inputs();
     for name in &names {
         let out = tempfile::tempdir().unwrap();
-        write_merged(&folder(name), &load(name, Placement::CPU).1, Dtype::F32, out.path()).unwrap();
+        write_merged(&folder(name), Some(&load(name, Placement::CPU).1), Dtype::F32, out.path()).unwrap();
         let merged = Decoder::load(&ModelFolder::local(out.path()), Placement::CPU).unwrap();
         assert_close(&plain_logits(&merged, None, &sequences[0]), &expected(name, "")["logits"], 1e-4);
     }

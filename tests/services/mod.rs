@@ -1,4 +1,5 @@
 mod actor;
+mod bundle;
 mod index;
 mod judge;
 mod openai;

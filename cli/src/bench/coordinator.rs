@@ -68,7 +68,7 @@ pub async fn measure(folder: &Path, redis_url: &str, seconds: usize) -> Result<V
         (Instant::now(), trained.load(Ordering::Relaxed), Vec::new(), Vec::new());
     for _ in 0..SAMPLES {
         tokio::time::sleep(Duration::from_secs(seconds as u64) / SAMPLES).await;
-        own_memory.push(memory_mb(coordinator.0.id(), "VmRSS:"));
+        own_memory.push(memory_mb(coordinator.0.id(), "VmRSS"));
         let info: redis::InfoDict = redis::cmd("INFO").arg("memory").query(&mut redis).map_err(Failure::run)?;
         redis_memory.push(info.get::<u64>("used_memory").map(|bytes| bytes / 1000));
     }
@@ -165,8 +165,8 @@ async fn learn(member: &Member, Duty { job_id, artifacts, .. }: Duty, trained: &
                 job_id: job_id.clone(),
                 worker_id: member.id.clone(),
                 weights,
-                checkpoint: None,
                 stats,
+                ..Default::default()
             })
             .await?;
     }

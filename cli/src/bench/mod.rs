@@ -1,8 +1,11 @@
 //! `forage bench`: speed and memory on generated input.
 
 mod coordinator;
+mod inference;
 mod reader;
 mod search;
+mod subject;
+mod training;
 mod words;
 
 use std::time::Instant;
@@ -11,6 +14,7 @@ use clap::ValueEnum;
 use forage_retriever_svc::graph::Precision;
 use serde_json::{Value, json};
 
+use self::subject::Subject;
 use crate::failure::Failure;
 use crate::output::{print, table};
 use crate::progress::Progress;
@@ -31,10 +35,22 @@ pub struct Arguments {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    #[command(flatten)]
+    subject: subject::Arguments,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Workload {
+    /// GRPO steps of 2 groups of 5, with 512-token prompts and 64 generated tokens
+    SharedPrompt,
+    /// The same with 256-token prompts, three turns of 32 tokens, and two observations of 192
+    Search,
+    /// PPO steps on 10 of those episodes, each with its own prompt
+    Ppo,
+    /// Grade 6 responses of 200 tokens on 4 aspects of 50, after 400 tokens of question
+    Judge,
+    /// Generate 64 tokens after 128, for 1, 5 and 40 sequences
+    Decode,
     /// Load one LaMP-QA array, as training does
     Reader,
     /// Build a BM25 index, and search it over gRPC
@@ -50,6 +66,11 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
     let size = |default: u32| arguments.size.unwrap_or(default) as usize;
     progress.status("measuring");
     let mut figures = match arguments.workload {
+        workload @ (Workload::SharedPrompt | Workload::Search | Workload::Ppo) => {
+            training::measure(&Subject::new(&arguments.subject).await?, workload, scratch.path(), progress).await?
+        }
+        Workload::Judge => inference::judge(&Subject::new(&arguments.subject).await?).await?,
+        Workload::Decode => inference::decode(&Subject::new(&arguments.subject).await?).await?,
         Workload::Reader => reader::measure(scratch.path(), size(1000))?,
         Workload::Bm25 => search::bm25(scratch.path(), size(1_000_000)).await?,
         Workload::Dense => search::dense(scratch.path(), size(200_000), arguments.precision)?,
@@ -69,13 +90,11 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
 }
 
 fn peak_memory_mb() -> Option<u64> {
-    memory_mb(std::process::id(), "VmHWM:")
+    memory_mb(std::process::id(), "VmHWM")
 }
 
 fn memory_mb(process: u32, field: &str) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    let kibibytes: u64 = status.split_once(field)?.1.split_whitespace().next()?.parse().ok()?;
-    Some(kibibytes * 1024 / 1_000_000)
+    forage_service::metrics::memory_bytes(process, field).map(|bytes| bytes / 1_000_000)
 }
 
 fn timed<T>(work: impl FnOnce() -> T) -> (T, f64) {

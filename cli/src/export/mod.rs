@@ -66,7 +66,11 @@ pub async fn run(
     let manifest: Value =
         serde_json::from_str(&read_text(&manifest)?).map_err(|cause| DataError::in_file(&manifest, cause))?;
     let (name, revision) = (&recipe.model.name, manifest["model_revisions"]["policy"].as_str().unwrap_or("main"));
-    let base = if format == Format::Merged {
+    let base = if recipe.tunes_fully() && format == Format::Peft {
+        return Err(Failure::input("--format peft: the run trained every weight, so it has no adapter"));
+    } else if recipe.tunes_fully() {
+        ModelFolder::local(&source)
+    } else if format == Format::Merged {
         ModelFolder::find(name, revision).await?
     } else {
         ModelFolder::find_settings(name, revision).await?
@@ -93,15 +97,18 @@ pub async fn run(
 
 fn write_model(base: &ModelFolder, source: &Path, format: Format, dtype: Dtype, out: &Path) -> Result<(), Failure> {
     let config = DecoderConfig::load(base)?;
-    let (lora, weights) = read_peft(source, &config)?;
     copy_text_files(base, out)?;
+    if base.path == source {
+        return Ok(write_merged(base, None, dtype, out)?);
+    }
+    let (lora, weights) = read_peft(source, &config)?;
     if format == Format::Peft {
         write_file(&out.join(ADAPTER_FILES[0]), read_text(&source.join(ADAPTER_FILES[0]))?.as_bytes())?;
         return write_file(&out.join(ADAPTER_FILES[1]), &weights);
     }
     Ok(write_merged(
         base,
-        &Adapter::from_tensors(&config, Placement::CPU, &lora, &tensors::from_bytes(&weights)?)?,
+        Some(&Adapter::from_tensors(&config, Placement::CPU, &lora, &tensors::from_bytes(&weights)?)?),
         dtype,
         out,
     )?)

@@ -4,8 +4,6 @@ use std::fs::{self, File};
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 
-use forage_core::job::JobSpec;
-use forage_core::recipe::ADAPTER_FILES;
 use serde::Serialize;
 
 use crate::failure::Failure;
@@ -75,16 +73,40 @@ impl RunFolder {
         Ok(Lines { file: BufWriter::new(File::create(&path).map_err(|cause| Failure::in_file(&path, cause))?), path })
     }
 
-    /// Writes published weights as a PEFT adapter.
-    pub fn export(&self, name: &str, spec: &JobSpec, weights: &[u8]) -> Result<(), Failure> {
-        let [config_file, weights_file] = ADAPTER_FILES.map(|file| format!("{name}/{file}"));
-        self.write(&config_file, format!("{:#}\n", spec.adapter_config).as_bytes())?;
-        self.write(&weights_file, weights)
+    fn staged(&self, name: &str) -> PathBuf {
+        self.0.join(name).with_added_extension("partial")
     }
 
-    /// Removes an export that is out of date.
+    /// An empty folder for an export's files, until they are all there.
+    pub fn stage_export(&self, name: &str) -> Result<PathBuf, Failure> {
+        self.drop_staged(name);
+        let path = self.staged(name);
+        fs::create_dir(&path).map_err(|cause| Failure::in_file(&path, cause)).map(|()| path)
+    }
+
+    pub fn drop_staged(&self, name: &str) {
+        drop(fs::remove_dir_all(self.staged(name)));
+    }
+
+    /// Replaces an earlier export's files, and leaves any others that someone has put beside them.
+    pub fn finish_export(&self, name: &str) -> Result<(), Failure> {
+        let (staged, target) = (self.staged(name), self.0.join(name));
+        let moved = || {
+            if !target.exists() {
+                return fs::rename(&staged, &target);
+            }
+            staged
+                .read_dir()?
+                .try_for_each(|file| file.and_then(|file| fs::rename(file.path(), target.join(file.file_name()))))?;
+            fs::remove_dir(&staged)
+        };
+        moved().map_err(|cause| Failure::in_file(&target, cause))
+    }
+
+    /// Removes an export that is out of date: those of its files that the last weights have too.
     pub fn remove_export(&self, name: &str) {
-        ADAPTER_FILES.iter().for_each(|file| drop(fs::remove_file(self.0.join(name).join(file))));
+        let known = self.0.join("export").read_dir().into_iter().flatten().flatten();
+        known.for_each(|file| drop(fs::remove_file(self.0.join(name).join(file.file_name()))));
         drop(fs::remove_dir(self.0.join(name)));
     }
 }

@@ -6,22 +6,20 @@ mod lines;
 mod recorder;
 mod report;
 pub mod summary;
+mod weights;
 
 use std::time::Duration;
 
 use forage_core::job::JobSpec;
-use forage_core::task::Weights;
 use forage_core::trajectory::Group;
 use forage_proto::v1::watch_job_response::News;
-use forage_proto::v1::{DownloadWeightsRequest, Job, JobState, WatchJobRequest};
-use forage_service::artifacts::receive;
-use forage_service::retry::{is_outage, within};
+use forage_proto::v1::{Job, JobState, WatchJobRequest};
+use forage_service::retry::is_outage;
 use forage_service::wire::Wire;
-use futures::TryStreamExt;
-use tonic::Code;
 
 use self::announcer::Announcer;
 pub use self::folder::RunFolder;
+pub use self::lines::StepLine;
 pub use self::recorder::History;
 use self::recorder::Recorder;
 use crate::cluster::{Client, call};
@@ -94,35 +92,6 @@ impl Watch<'_> {
                 }
             }
         }
-    }
-
-    async fn export(&self, job: &Job, folder: &RunFolder) -> Result<(), Failure> {
-        folder.remove_export("best");
-        let best = job.best.clone().filter(|best| job.policy.as_ref() != Some(best));
-        for (name, weights) in [("export", job.policy.clone()), ("best", best)] {
-            match self.download(Wire::from_wire(weights)?).await {
-                // A running job may have replaced them already. Its checkpoints stay longer.
-                Err(status) if status.code() == Code::NotFound && !has_ended(job) => {
-                    let newest = job.checkpoints.first().cloned().filter(|_| name == "export");
-                    self.download(Wire::from_wire(newest)?).await?
-                }
-                downloaded => downloaded?,
-            }
-            .map_or(Ok(()), |weights| folder.export(name, &self.spec, &weights))?;
-        }
-        Ok(())
-    }
-
-    async fn download(&self, weights: Option<Weights>) -> Result<Option<Vec<u8>>, tonic::Status> {
-        let Some(Weights { artifact, .. }) = weights else { return Ok(None) };
-        within(self.client.patience, || async {
-            let request =
-                DownloadWeightsRequest { job_id: self.job.id.clone(), artifact: Some(artifact.clone().to_wire()) };
-            let (messages, mut content) =
-                (self.client.jobs.clone().download_weights(request).await?.into_inner(), Vec::new());
-            receive(messages.map_ok(|message| message.chunk), &artifact, &mut content).await.map(|()| Some(content))
-        })
-        .await
     }
 }
 

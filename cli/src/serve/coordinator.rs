@@ -50,7 +50,7 @@ pub struct Arguments {
     listener: Listener,
 }
 
-pub async fn run(arguments: Arguments, draining: CancellationToken) -> Result<(), Failure> {
+pub async fn run(name: &'static str, arguments: Arguments, draining: CancellationToken) -> Result<(), Failure> {
     let Arguments {
         store,
         redis,
@@ -96,5 +96,5 @@ pub async fn run(arguments: Arguments, draining: CancellationToken) -> Result<()
         health.set(true, true).await;
         draining.run_until_cancelled(leading).await.map_or(Ok(()), |failure| Err(failure.into()))
     };
-    listener.serve(server, &draining, work).await
+    listener.serve(name, server, &draining, work).await
 }

@@ -8,6 +8,8 @@ use std::time::Duration;
 use forage_data::{DataError, read_text};
 use forage_service::auth::Tokens;
 use forage_service::server::{Builder, Server};
+use forage_service::{metrics, telemetry};
+use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Certificate, ServerTlsConfig};
 
@@ -21,6 +23,9 @@ pub struct Listener {
     /// [default: 127.0.0.1, on port 50051 for a coordinator, 50052 for a retriever, 50053 for a judge, or any free one]
     #[arg(long, env = "FORAGE_LISTEN", value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
+    /// Serve Prometheus metrics at /metrics on this address. They need no token
+    #[arg(long, env = "FORAGE_METRICS", value_name = "IP:PORT")]
+    metrics: Option<SocketAddr>,
     /// Who may call, as lines of NAME ROLE TOKEN. The role is researcher, admin or worker
     #[arg(long, env = "FORAGE_TOKENS", value_name = "FILE")]
     tokens: Option<PathBuf>,
@@ -75,11 +80,21 @@ impl Listener {
     /// Runs `work`, which should end once `draining`, and then lets the calls in progress end.
     pub async fn serve(
         &self,
+        role: &'static str,
         mut server: Server,
         draining: &CancellationToken,
         work: impl Future<Output = Result<(), Failure>>,
     ) -> Result<(), Failure> {
-        print(format!("Listening on {}", server.address));
+        if let Some(address) = self.metrics {
+            let serving = metrics::serve(address, role, super::engines::report).await;
+            serving.map_err(|cause| Failure::run(format!("--metrics: cannot listen on {address}: {cause}")))?;
+        }
+        let greeting = format!("Listening on {}", server.address);
+        print(if telemetry::logs_json() {
+            json!({"level": "INFO", "message": greeting}).to_string()
+        } else {
+            greeting
+        });
         let health = server.health.clone();
         let overdue = async {
             draining.cancelled().await;

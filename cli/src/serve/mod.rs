@@ -1,7 +1,9 @@
 //! `forage serve`: one role of a cluster.
 
 mod coordinator;
+mod engines;
 mod listener;
+mod ranks;
 pub mod workers;
 
 use clap::Subcommand;
@@ -17,20 +19,42 @@ pub enum Role {
     /// Generates trajectories
     Actor(workers::Arguments),
     /// Trains on them, for one job at a time
-    Learner(workers::Arguments),
+    Learner {
+        #[command(flatten)]
+        arguments: workers::Arguments,
+        #[command(flatten)]
+        ranks: ranks::Arguments,
+    },
     /// Searches profiles and corpora
     Retriever(workers::Arguments),
     /// Grades answers against rubrics
     Judge(workers::Arguments),
 }
 
+impl Role {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Coordinator(_) => "coordinator",
+            Self::Actor(_) => "actor",
+            Self::Learner { .. } => "learner",
+            Self::Retriever(_) => "retriever",
+            Self::Judge(_) => "judge",
+        }
+    }
+}
+
 /// Runs until `draining`, and then finishes what it has begun.
 pub async fn run(role: Role, draining: CancellationToken) -> Result<(), Failure> {
-    match role {
-        Role::Coordinator(arguments) => coordinator::run(arguments, draining).await,
-        Role::Actor(arguments) => workers::run(WorkerRole::Actor, arguments, draining).await,
-        Role::Learner(arguments) => workers::run(WorkerRole::Learner, arguments, draining).await,
-        Role::Retriever(arguments) => workers::run(WorkerRole::Retriever, arguments, draining).await,
-        Role::Judge(arguments) => workers::run(WorkerRole::Judge, arguments, draining).await,
-    }
+    let name = role.name();
+    let (role, arguments, seat) = match role {
+        Role::Coordinator(arguments) => return coordinator::run(name, arguments, draining).await,
+        Role::Actor(arguments) => (WorkerRole::Actor, arguments, None),
+        Role::Retriever(arguments) => (WorkerRole::Retriever, arguments, None),
+        Role::Judge(arguments) => (WorkerRole::Judge, arguments, None),
+        Role::Learner { mut arguments, ranks } => {
+            arguments.device = ranks.device(arguments.device);
+            (WorkerRole::Learner, arguments, ranks.seat()?)
+        }
+    };
+    workers::run(name, role, arguments, seat, draining).await
 }

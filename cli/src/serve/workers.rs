@@ -9,6 +9,7 @@ use forage_data::RecipeSource;
 use forage_judge_svc::JudgeHost;
 use forage_model::decoder::SharedDecoder;
 use forage_model::placement::Placement;
+use forage_model::ranks::{Ranks, Seat};
 use forage_proto::v1::WorkerRole;
 use forage_retriever_svc::RetrieverHost;
 use forage_service::client;
@@ -18,6 +19,7 @@ use forage_service::server::{Builder, Health};
 use tokio_util::sync::CancellationToken;
 
 use super::listener::Listener;
+use super::ranks;
 use crate::failure::Failure;
 use crate::intake;
 
@@ -25,7 +27,7 @@ use crate::intake;
 pub struct Arguments {
     /// Compute on this device, whatever a recipe says: cpu, cuda or cuda:N
     #[arg(long, env = "FORAGE_DEVICE")]
-    device: Option<String>,
+    pub(super) device: Option<String>,
     /// Load this recipe's models before reporting ready, and keep them between jobs
     #[arg(long, env = "FORAGE_PRELOAD", value_name = "RECIPE")]
     preload: Option<PathBuf>,
@@ -58,7 +60,7 @@ pub struct Worker {
 
 pub enum Role {
     Actor(SharedDecoder, Peers),
-    Learner(SharedDecoder),
+    Learner(SharedDecoder, Ranks),
     Retriever(RetrieverHost),
     Judge(JudgeHost),
 }
@@ -72,13 +74,14 @@ impl Worker {
         match &self.role {
             Role::Retriever(host) => server.with(host.clone().into_server()),
             Role::Judge(host) => server.with(host.clone().into_server()),
-            Role::Actor(..) | Role::Learner(_) => server,
+            Role::Actor(..) | Role::Learner(..) => server,
         }
     }
 
     pub async fn preload(&self, spec: &JobSpec) -> Result<(), Failure> {
         match &self.role {
-            Role::Actor(decoder, _) | Role::Learner(decoder) => drop(decoder.get(spec).await?),
+            Role::Actor(decoder, _) => drop(decoder.get(spec).await?),
+            Role::Learner(decoder, _) => drop(decoder.get_for_learner(spec).await?),
             Role::Retriever(host) => host.preload(spec).await?,
             Role::Judge(host) => host.preload(spec).await?,
         }
@@ -90,7 +93,7 @@ impl Worker {
         let work = async {
             match role {
                 Role::Actor(decoder, peers) => forage_actor::run(&member, peers, decoder).await,
-                Role::Learner(decoder) => forage_learner::run(&member, decoder).await,
+                Role::Learner(decoder, ranks) => forage_learner::run(&member, decoder, ranks).await,
                 Role::Retriever(_) | Role::Judge(_) => member.draining.cancelled().await,
             }
         };
@@ -98,21 +101,27 @@ impl Worker {
     }
 }
 
-pub async fn run(role: WorkerRole, arguments: Arguments, draining: CancellationToken) -> Result<(), Failure> {
+pub async fn run(
+    name: &'static str,
+    role: WorkerRole,
+    arguments: Arguments,
+    seat: Option<Seat>,
+    draining: CancellationToken,
+) -> Result<(), Failure> {
     let (Arguments { device, preload, retriever, judge, listener }, decoder) = (arguments, SharedDecoder::default());
     let connection = &listener.connection;
     forage_model::shim::keep_freed_memory();
     device.iter().try_for_each(|device| Placement::new(device, Dtype::F32).map(drop))?;
-    let mut member = Member::new(role, client::coordinator(connection.leader()?), draining.clone());
+    let mut member = Member::new(role, client::coordinator(connection.leader()?), draining.child_token());
     member.device = device;
     let peers = Peers {
         retriever: client::retriever(connection.pool(&retriever, Spread::Evenly)?),
         judge: client::judge(connection.pool(&judge, Spread::Evenly)?),
     };
-    let (worker, port) = match role {
+    let (mut worker, port) = match role {
         WorkerRole::Retriever => (Worker::new(member, |member| Role::Retriever(RetrieverHost::new(member))), 50052),
         WorkerRole::Judge => (Worker::new(member, |member| Role::Judge(JudgeHost::new(member))), 50053),
-        WorkerRole::Learner => (Worker::new(member, |_| Role::Learner(decoder)), 0),
+        WorkerRole::Learner => (Worker::new(member, |_| Role::Learner(decoder, Ranks::ALONE)), 0),
         _ => (Worker::new(member, |_| Role::Actor(decoder, peers)), 0),
     };
     let server = worker.add_service(listener.builder(port)?).start().await?;
@@ -123,12 +132,25 @@ pub async fn run(role: WorkerRole, arguments: Arguments, draining: CancellationT
                 member.localize(intake::spec_without_data(RecipeSource::Toml(&path).load(&[], Use::Settings)?).await?);
             draining.run_until_cancelled(worker.preload(&spec)).await.transpose()?;
         }
+        if let (Some(seat), Role::Learner(decoder, ranks)) = (seat, &mut worker.role) {
+            let joining = ranks::join(seat, connection.silence(), draining.clone(), member.draining.clone());
+            let Some(joined) = draining.run_until_cancelled(joining).await else { return Ok(()) };
+            *ranks = joined?;
+            if !ranks.is_first() {
+                health.set(true, true).await;
+                return ranks::follow(ranks.clone(), decoder.clone(), member.device.clone()).await;
+            }
+        }
         tokio::select! {
-            outcome = worker.work() => outcome,
+            outcome = worker.work() => outcome?,
             never = report_readiness(&member, role, &health) => match never {},
         }
+        if !draining.is_cancelled() {
+            ranks::start_again("another rank was told to stop");
+        }
+        Ok(())
     };
-    listener.serve(server, &draining, work).await
+    listener.serve(name, server, &draining, work).await
 }
 
 /// An actor or a learner is ready while it can reach the leader. The others stay ready once they have, since they can

@@ -13,6 +13,7 @@ use forage_coordinator::{Coordinator, Leader, Settings};
 use forage_core::job::JobSpec;
 use forage_judge_svc::JudgeHost;
 use forage_model::decoder::SharedDecoder;
+use forage_model::ranks::Ranks;
 use forage_proto::v1::{GetJobRequest, WorkerRole};
 use forage_retriever_svc::RetrieverHost;
 use forage_service::auth::Tokens;
@@ -98,7 +99,7 @@ fn workers(socket: &Listening, token: &str) -> [Worker; 4] {
     let peers = Peers { retriever: client::retriever(pool()), judge: client::judge(pool()) };
     [
         Worker::new(member(WorkerRole::Actor), |_| Role::Actor(decoder.clone(), peers)),
-        Worker::new(member(WorkerRole::Learner), |_| Role::Learner(decoder)),
+        Worker::new(member(WorkerRole::Learner), |_| Role::Learner(decoder, Ranks::ALONE)),
         Worker::new(member(WorkerRole::Judge), |member| Role::Judge(JudgeHost::new(member))),
         Worker::new(member(WorkerRole::Retriever), |member| Role::Retriever(RetrieverHost::new(member))),
     ]

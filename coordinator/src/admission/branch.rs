@@ -1,13 +1,15 @@
 //! Starting a job from another's checkpoint.
 
 use forage_core::recipe::Recipe;
-use forage_core::task::{Checkpoint, Weights};
+use forage_core::task::{Artifact, Checkpoint, Parts, Weights};
 use forage_proto::v1::{Branch, branch};
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Code, Status};
 
 use crate::Leader;
-use crate::state::Job;
+use crate::state::{Cluster, Job};
+
+const COPIES_AT_ONCE: usize = 4;
 
 impl Leader {
     /// The newest that is asked for and is whole, as the new job's version 0.
@@ -16,21 +18,26 @@ impl Leader {
         id: &str,
         branch: &Branch,
         with_state: bool,
-    ) -> Result<Checkpoint, Status> {
-        let (source, target) = (self.settings.store.blobs(&branch.job_id), self.settings.store.blobs(id));
-        for Checkpoint { weights, state } in
-            self.ledger.read(|cluster| branch_points(cluster.job(&branch.job_id)?, branch)).await?
-        {
-            let state = state.filter(|_| with_state);
-            let copies = state.iter().chain([&weights.artifact]).map(|artifact| target.copy_from(&source, artifact));
-            match try_join_all(copies).await {
+    ) -> Result<(Checkpoint, Parts), Status> {
+        let (source, target) = (&self.settings.store.blobs(&branch.job_id), &self.settings.store.blobs(id));
+        let candidates = |cluster: &Cluster| {
+            let parent = cluster.job(&branch.job_id)?;
+            let with_parts = |Checkpoint { weights, state }| {
+                let state = state.filter(|_| with_state);
+                let wholes: Vec<Artifact> = state.iter().chain([&weights.artifact]).cloned().collect();
+                let parts: Parts =
+                    wholes.iter().map(|each| (each.sha256.clone(), parent.parts_of(each).to_vec())).collect();
+                (Checkpoint { weights: Weights { version: 0, ..weights }, state }, wholes, parts)
+            };
+            Ok(Vec::from_iter(branch_points(parent, branch)?.into_iter().map(with_parts)))
+        };
+        for (checkpoint, mut artifacts, mut parts) in self.ledger.read(candidates).await? {
+            parts.retain(|_, parts| !parts.is_empty());
+            artifacts.extend(parts.values().flatten().cloned());
+            let copy = |artifact| async move { target.copy_from(source, &artifact).await };
+            match stream::iter(artifacts).map(Ok).try_for_each_concurrent(COPIES_AT_ONCE, copy).await {
                 Err(status) if matches!(status.code(), Code::NotFound | Code::DataLoss) => {}
-                copied => {
-                    return copied.map(|_| Checkpoint {
-                        weights: Weights { version: 0, ..weights.clone() },
-                        state: state.clone(),
-                    });
-                }
+                copied => return copied.map(|()| (checkpoint, parts)),
             }
         }
         Err(Status::failed_precondition("that checkpoint is damaged, or is still being saved"))
@@ -64,6 +71,7 @@ pub(super) fn adopt_shape(parent: &Job, recipe: &mut Recipe) -> Result<(), Statu
         return Err(Status::invalid_argument("a branch starts from its checkpoint, so model.adapter must be unset"));
     }
     (recipe.lora, recipe.warm_start.steps) = (parent.recipe().lora.clone(), 0);
+    recipe.train.tuning = parent.recipe().train.tuning;
     parent.spec.revision("policy").clone_into(&mut recipe.model.revision);
     Ok(())
 }

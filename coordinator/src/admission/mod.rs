@@ -110,7 +110,8 @@ impl Leader {
         branch: Option<Branch>,
     ) -> Result<(), Status> {
         if let Some(branch) = branch {
-            record.initial = Some(self.copy_checkpoint(id, &branch, prepared.spec.recipe.train.steps > 0).await?);
+            let (initial, parts) = self.copy_checkpoint(id, &branch, prepared.spec.recipe.train.steps > 0).await?;
+            (record.initial, record.initial_parts) = (Some(initial), parts);
         }
         if let Some(corpus) = corpus {
             self.settings.store.blobs(id).copy_from(&self.settings.store.uploads(&record.owner), corpus).await?;

@@ -16,6 +16,7 @@ use futures::stream::{self, BoxStream};
 use prost::Message;
 use tonic::{Response, Status};
 
+pub(crate) use self::views::state as job_state;
 use crate::state::{Cluster, Gathered, Job, Refusal};
 use crate::{Coordinator, Leader};
 

@@ -30,7 +30,7 @@ pub fn assignment_to_wire(Assignment { job, turn }: Assignment) -> v1::Assignmen
     v1::Assignment { job_id: job, turn }
 }
 
-fn state(cluster: &Cluster, id: &str, job: &Job) -> (JobState, Option<String>) {
+pub fn state(cluster: &Cluster, id: &str, job: &Job) -> (JobState, Option<String>) {
     match &job.hold {
         Some(Hold::Failed(reason)) => (JobState::Failed, Some(reason.clone())),
         Some(Hold::Cancelled | Hold::Deleted) => (JobState::Cancelled, None),

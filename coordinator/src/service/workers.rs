@@ -2,7 +2,7 @@
 
 use forage_core::job::JobSpec;
 use forage_core::metrics::Outcomes;
-use forage_core::task::UpdateStats;
+use forage_core::task::{self, Parts, UpdateStats};
 use forage_core::trajectory::Group;
 use forage_proto::v1::coordinator_service_server::CoordinatorService;
 use forage_proto::v1::*;
@@ -18,6 +18,7 @@ use crate::{Coordinator, Leader};
 
 /// It goes into the journal and onto people's screens.
 const LONGEST_REASON: usize = 2000;
+const CHECKS_AT_ONCE: usize = 16;
 
 fn shortened(reason: &str) -> String {
     reason.chars().take(LONGEST_REASON).collect()
@@ -155,15 +156,28 @@ impl CoordinatorService for Coordinator {
     }
 
     async fn commit_update(&self, request: Request<CommitUpdateRequest>) -> Reply<CommitUpdateResponse> {
-        let (leader, CommitUpdateRequest { job_id, worker_id, weights, checkpoint, stats }) =
-            (self.leader()?, request.into_inner());
+        let (
+            leader,
+            CommitUpdateRequest { job_id, worker_id, weights, checkpoint, stats, weights_parts, checkpoint_parts },
+        ) = (self.leader()?, request.into_inner());
         let stats: UpdateStats = required(stats, "stats")?;
         if !stats.is_finite() {
             return Err(Status::invalid_argument("stats must be finite"));
         }
-        let commit = Commit { weights: required(weights, "weights")?, checkpoint: Wire::from_wire(checkpoint)?, stats };
+        let (weights, checkpoint): (task::Weights, Option<task::Artifact>) =
+            (required(weights, "weights")?, Wire::from_wire(checkpoint)?);
+        let weights_parts: Vec<task::Artifact> = Wire::from_wire(weights_parts)?;
         leader.require_job(&job_id)?;
-        self.settings.store.blobs(&job_id).check(&commit.weights.artifact).await?;
+        let blobs = &self.settings.store.blobs(&job_id);
+        stream::iter(weights_parts.clone().into_iter().chain([weights.artifact.clone()]).map(Ok))
+            .try_for_each_concurrent(CHECKS_AT_ONCE, |artifact| async move { blobs.check(&artifact).await })
+            .await?;
+        let mut parts = Parts::from([(weights.artifact.sha256.clone(), weights_parts)]);
+        parts.extend(
+            checkpoint.as_ref().map(|state| state.sha256.clone()).zip(Some(Wire::from_wire(checkpoint_parts)?)),
+        );
+        parts.retain(|_, parts| !parts.is_empty());
+        let commit = Commit { weights, checkpoint, parts, stats };
         leader.ledger.decide(|cluster, now| Ok(cluster.commit(&job_id, &worker_id, commit, now)?)).await?;
         Ok(Response::new(CommitUpdateResponse {}))
     }

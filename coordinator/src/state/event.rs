@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use forage_core::job::JobSpec;
-use forage_core::task::{Artifact, Checkpoint, UpdateStats, Weights};
+use forage_core::task::{Artifact, Checkpoint, Parts, UpdateStats, Weights};
 use forage_core::trajectory::NonPersonalized;
 use serde::{Deserialize, Serialize};
 
@@ -66,6 +66,8 @@ pub enum Event {
     Committed {
         weights: Weights,
         checkpoint: Option<Artifact>,
+        #[serde(default, skip_serializing_if = "Parts::is_empty")]
+        parts: Parts,
         stats: Box<UpdateStats>,
         seconds: f64,
     },
@@ -90,6 +92,8 @@ pub struct Record {
     pub eval: Option<Dataset>,
     /// Version 0, unless that is the pretrained model.
     pub initial: Option<Checkpoint>,
+    #[serde(default, skip_serializing_if = "Parts::is_empty")]
+    pub initial_parts: Parts,
 }
 
 /// Examples as JSON Lines, and where each one lies.

@@ -45,6 +45,7 @@ struct Live {
     unwritten: Vec<Entry>,
     recorded: u64,
     news: u64,
+    expired_leases: u64,
 }
 
 #[derive(Debug, PartialEq, thiserror::Error)]
@@ -125,6 +126,11 @@ impl Cluster {
         self.live.news
     }
 
+    /// Under this leader.
+    pub fn expired_leases(&self) -> u64 {
+        self.live.expired_leases
+    }
+
     /// Deleted ones too.
     pub fn all_jobs(&self) -> &BTreeMap<String, Job> {
         &self.jobs
@@ -149,6 +155,7 @@ impl Cluster {
             for lease in expired {
                 let event = self.jobs.get_mut(&id).and_then(|job| job.expire(&lease, now));
                 self.record(&id, event, now);
+                self.live.expired_leases += 1;
                 self.live.news += 1;
             }
             self.record(&id, None, now);

@@ -144,7 +144,12 @@ impl Harness {
         let weights = Weights { version, artifact: named(format!("weights {version}")) };
         let checkpoint =
             self.cluster.job(job)?.recipe().checkpoints_at(version).then(|| named(format!("checkpoint {version}")));
-        self.cluster.commit(job, worker, Commit { weights, checkpoint, stats: UpdateStats::default() }, self.now)
+        self.cluster.commit(
+            job,
+            worker,
+            Commit { weights, checkpoint, parts: Default::default(), stats: UpdateStats::default() },
+            self.now,
+        )
     }
 
     fn run_to_the_end(&mut self, id: &str) {

@@ -72,14 +72,17 @@ pub struct Episode<'a> {
     need: Need,
     /// Turns left before the one that must answer.
     spare_turns: usize,
+    /// Turns left that must search.
+    owed_searches: usize,
     slipped: bool,
 }
 
 impl<'a> Episode<'a> {
     pub fn new(protocol: &'a Protocol, prompt: &Prompt) -> Result<Self, EpisodeError> {
         let trajectory = Trajectory { transcript: Transcript::new(&prompt.tokens), ..Trajectory::default() };
+        let (spare_turns, owed_searches) = (prompt.max_searches, protocol.limits.min_searches);
         let mut episode =
-            Self { protocol, trajectory, need: Need::Nothing, spare_turns: prompt.max_searches, slipped: false };
+            Self { protocol, trajectory, need: Need::Nothing, spare_turns, owed_searches, slipped: false };
         episode.begin_turn()?;
         Ok(episode)
     }
@@ -183,6 +186,10 @@ impl<'a> Episode<'a> {
         if self.spare_turns == 0 {
             self.write(&fork.answer);
             self.ask(Part::Answer);
+        } else if self.owed_searches > 0 {
+            self.owed_searches -= 1;
+            self.write(&fork.search);
+            self.ask(Part::Query);
         } else {
             self.ask(Part::Choice);
         }

@@ -98,6 +98,8 @@ table!(Rollout {
     top_p: f64 = 1.0,
     guided: bool = false,
     max_searches: usize = 4,
+    /// Guided only. The policy gets no choice until it has used this many turns to search.
+    min_searches: usize = 0,
     prompt_tokens: usize = 2048,
     /// The limit on a free turn, or on a guided answer.
     turn_tokens: usize = 500,
@@ -173,6 +175,7 @@ table!(WarmStart { steps: u32 = 0, batch_size: usize = 8, learning_rate: f64 = 1
 
 table!(Train {
     algorithm: Algorithm = Algorithm::Grpo,
+    tuning: Tuning = Tuning::Lora,
     steps: u32 = 200,
     groups_per_step: usize = 512,
     max_lag: u32 = 0,
@@ -194,6 +197,8 @@ table!(Train {
 });
 
 choice!(Algorithm { Grpo, Ppo });
+
+choice!(Tuning { Lora, Full });
 
 choice!(Answerer { Reference, Policy });
 
@@ -234,6 +239,8 @@ table!(Learner {
     micro_batch_tokens: usize = 2048,
     activations_mb: usize = 1024,
     head_chunk_tokens: usize = 128,
+    /// Keeps only one of the policy, the critic and the reference on the device at a time.
+    offload: bool = false,
     checkpoint_every: u32 = 1,
     /// The newest ones. The best is kept too.
     checkpoints_kept: usize = 3,
@@ -247,6 +254,10 @@ impl Recipe {
 
     pub fn eval_judge(&self) -> &Judge {
         self.eval.judge.as_ref().unwrap_or(&self.judge)
+    }
+
+    pub fn tunes_fully(&self) -> bool {
+        self.train.tuning == Tuning::Full
     }
 
     pub fn uses(&self, kind: RewardKind) -> bool {

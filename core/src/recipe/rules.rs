@@ -105,6 +105,19 @@ impl Recipe {
             self.train.algorithm == Algorithm::Grpo || self.train.baseline == Baseline::None,
             "train.baseline is for GRPO: under PPO the critic is the baseline",
         );
+        found.require(
+            !self.tunes_fully() || self.model.adapter.is_none(),
+            "model.adapter is for train.tuning = \"lora\": merge it with `forage export`, and name that as model.name",
+        );
+        found.require(self.tunes_fully() || !self.learner.offload, "learner.offload is for train.tuning = \"full\"");
+        found.require(
+            self.rollout.guided || self.rollout.min_searches == 0,
+            "rollout.min_searches needs rollout.guided",
+        );
+        found.require(
+            self.rollout.min_searches <= self.rollout.max_searches,
+            "rollout.min_searches cannot exceed rollout.max_searches",
+        );
         let retrieval = &self.retrieval;
         let sources = [retrieval.corpus.is_some(), retrieval.index.is_some(), retrieval.url.is_some()];
         found.require(

@@ -2,11 +2,13 @@
 
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tch::Kind;
 
 use super::rope::Rope;
 use crate::Result;
 use crate::hub::{CONFIG, ModelFolder};
+
+/// Set in a config.json, it makes the weights random. The folder then needs none.
+pub const RANDOM_WEIGHTS: &str = "random_weights";
 
 #[derive(Clone, Debug)]
 pub struct DecoderConfig {
@@ -19,7 +21,10 @@ pub struct DecoderConfig {
     pub head_dim: i64,
     pub context: usize,
     pub(super) norm_epsilon: f64,
-    pub(super) tied_head: bool,
+    pub tied_head: bool,
+    /// For each group of [`Self::projections`].
+    pub(super) biases: [bool; 4],
+    pub(super) is_random: bool,
     pub(super) family: Family,
     /// Beyond attention's own 1/√head_dim.
     pub(super) query_scale: f64,
@@ -31,7 +36,7 @@ pub struct DecoderConfig {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Family {
-    /// Also Qwen2, whose biases show in its weights.
+    /// Also Qwen2, which differs only in its biases.
     Llama,
     Qwen3,
     Gemma3,
@@ -65,6 +70,12 @@ struct Stored {
     rope_parameters: Value,
     #[serde(default)]
     tie_word_embeddings: bool,
+    #[serde(default)]
+    attention_bias: bool,
+    #[serde(default)]
+    mlp_bias: bool,
+    #[serde(default)]
+    random_weights: bool,
     use_sliding_window: Option<bool>,
     /// This and the rest are Gemma's.
     hidden_activation: Option<String>,
@@ -76,13 +87,6 @@ struct Stored {
     use_bidirectional_attention: Option<bool>,
     final_logit_softcapping: Option<f64>,
     attn_logit_softcapping: Option<f64>,
-}
-
-/// A linear layer of the checkpoint.
-pub(super) struct Projection {
-    pub name: &'static str,
-    pub inputs: i64,
-    pub outputs: i64,
 }
 
 impl DecoderConfig {
@@ -117,44 +121,17 @@ impl DecoderConfig {
             reaches,
             reach_of_layer,
             tied_head: stored.tie_word_embeddings,
+            biases: match model_type.as_str() {
+                "qwen2" => [true, false, false, false],
+                _ => [stored.attention_bias, stored.attention_bias, stored.mlp_bias, stored.mlp_bias],
+            },
+            is_random: stored.random_weights,
         };
         let sizes = [config.vocabulary, hidden, config.intermediate, heads, config.kv_heads, config.head_dim];
         if sizes.contains(&0) || config.layers == 0 || heads % config.kv_heads != 0 || config.head_dim % 2 != 0 {
             return Err(folder.error(CONFIG, "a size is 0, or the attention heads do not divide evenly"));
         }
         Ok(config)
-    }
-
-    /// A layer's projections, grouped by the input that they share. Each group runs as one matrix product.
-    pub(super) fn projections(&self) -> [Vec<Projection>; 4] {
-        let Self { hidden, intermediate, .. } = *self;
-        let (queries, keys) = (self.heads * self.head_dim, self.kv_heads * self.head_dim);
-        let of = |name, inputs, outputs| Projection { name, inputs, outputs };
-        [
-            vec![
-                of("self_attn.q_proj", hidden, queries),
-                of("self_attn.k_proj", hidden, keys),
-                of("self_attn.v_proj", hidden, keys),
-            ],
-            vec![of("self_attn.o_proj", queries, hidden)],
-            vec![of("mlp.gate_proj", hidden, intermediate), of("mlp.up_proj", hidden, intermediate)],
-            vec![of("mlp.down_proj", intermediate, hidden)],
-        ]
-    }
-
-    /// How many tokens' keys and values fit in `megabytes`.
-    pub fn kv_slots(&self, megabytes: usize, kind: Kind) -> usize {
-        (megabytes << 20) / (2 * self.layers * (self.kv_heads * self.head_dim) as usize * kind.elt_size_in_bytes())
-    }
-
-    /// About how many values autograd keeps per token of one layer.
-    pub fn activations_per_token(&self) -> usize {
-        let norms = match self.family {
-            Family::Llama => 0,
-            Family::Qwen3 => 3 * self.heads * self.head_dim,
-            Family::Gemma3 => 3 * self.heads * self.head_dim + 6 * self.hidden,
-        };
-        (norms + 10 * self.hidden + 4 * self.intermediate + 6 * self.kv_heads * self.head_dim) as usize
     }
 }
 
@@ -198,7 +175,7 @@ impl Stored {
 }
 
 /// Gemma 3's text settings. Its checkpoints leave out those that equal transformers' defaults.
-fn with_gemma_defaults(config: &Value) -> Value {
+pub(super) fn with_gemma_defaults(config: &Value) -> Value {
     let mut settings = json!({
         "vocab_size": 262_208, "hidden_size": 2304, "intermediate_size": 9216, "num_hidden_layers": 26,
         "num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 131_072,

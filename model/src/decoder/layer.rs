@@ -1,61 +1,47 @@
-//! One layer's frozen weights, and its forward pass.
+//! One layer's weights, and its forward pass.
 
 use tch::Tensor;
 
-use super::config::{Family, Projection};
+use super::config::Family;
 use super::linear::Linear;
 use super::norm::Norm;
+use super::shapes::Projection;
 use super::{DecoderConfig, LayerLora};
 use crate::Result;
 use crate::placement::Placement;
-use crate::tensors::Shards;
+use crate::tensors::Source;
 
 pub(super) struct Layer {
-    /// Before attention, and before the MLP.
-    before: [Norm; 2],
-    /// Gemma's, after each.
-    after: Option<[Norm; 2]>,
-    /// Qwen3's and Gemma's, over each head of the queries and the keys.
-    heads: Option<Norm>,
+    /// In the order of [`DecoderConfig::norms`].
+    norms: [Option<[Norm; 2]>; 3],
     /// In the order of [`DecoderConfig::projections`].
     linears: [Linear; 4],
 }
 
 impl Layer {
-    pub fn load(shards: &Shards, prefix: &str, config: &DecoderConfig, placement: Placement) -> Result<Self> {
-        let pair = |names: [&str; 2], size| -> Result<[Norm; 2]> {
-            let [first, second] =
-                names.map(|name| Norm::load(shards, &format!("{prefix}.{name}"), size, config, placement));
+    pub fn load(source: &dyn Source, prefix: &str, config: &DecoderConfig, placement: Placement) -> Result<Self> {
+        let pair = |(names, size): ([&str; 2], i64)| -> Result<[Norm; 2]> {
+            let [first, second] = names.map(|name| Norm::load(source, &format!("{prefix}.{name}"), size, placement));
             Ok([first?, second?])
         };
-        let is_gemma = config.family == Family::Gemma3;
-        let before = pair(
-            ["input_layernorm", if is_gemma { "pre_feedforward_layernorm" } else { "post_attention_layernorm" }],
-            config.hidden,
-        )?;
-        let after = is_gemma
-            .then(|| pair(["post_attention_layernorm", "post_feedforward_layernorm"], config.hidden))
-            .transpose()?;
-        let heads = (is_gemma || config.family == Family::Qwen3)
-            .then(|| pair(["self_attn.q_norm", "self_attn.k_norm"], config.head_dim))
-            .transpose()?;
-        let [qkv, out, gate_up, down] = config.projections().map(|group| fuse(shards, prefix, &group, placement));
-        Ok(Self {
-            before,
-            after,
-            heads: heads.map(|[queries, keys]| Norm::over_heads(&queries, &keys, config)),
-            linears: [qkv?, out?, gate_up?, down?],
-        })
+        let [before, after, heads] = config.norms().map(|names| names.map(pair).transpose());
+        let groups = config.projections();
+        let [qkv, out, gate_up, down] =
+            std::array::from_fn(|index| fuse(source, prefix, &groups[index], config.biases[index], placement));
+        Ok(Self { norms: [before?, after?, heads?], linears: [qkv?, out?, gate_up?, down?] })
     }
 
     pub fn share(&self) -> Self {
-        let share = |pair: &[Norm; 2]| pair.each_ref().map(Norm::share);
         Self {
-            before: share(&self.before),
-            after: self.after.as_ref().map(share),
-            heads: self.heads.as_ref().map(Norm::share),
+            norms: self.norms.each_ref().map(|pair| pair.as_ref().map(|pair| pair.each_ref().map(Norm::share))),
             linears: self.linears.each_ref().map(Linear::share),
         }
+    }
+
+    /// In the order of [`DecoderConfig::unit_shapes`].
+    pub fn leaves(&self) -> Vec<Tensor> {
+        let norms = self.norms.iter().flatten().flatten().map(|norm| norm.0.shallow_clone());
+        norms.chain(self.linears.iter().flat_map(Linear::leaves)).collect()
     }
 
     /// `attend` takes the queries' and keys' heads together, not yet rotated, and the values.
@@ -69,21 +55,21 @@ impl Layer {
         let DecoderConfig { heads, kv_heads, head_dim, .. } = *config;
         let project =
             |which: usize, input: &Tensor| self.linears[which].forward(input, lora.map(|lora| &lora.0[which]));
-        let after = |which: usize, output| normed(self.after.as_ref().map(|norms| &norms[which]), output);
+        let [before, after, over_heads] = &self.norms;
+        let normed = |pair: &Option<[Norm; 2]>, which: usize, input: &Tensor| {
+            pair.as_ref().map_or_else(|| input.shallow_clone(), |pair| pair[which].apply(input, config))
+        };
 
-        let qkv = project(0, &self.before[0].apply(hidden)).view([-1, heads + 2 * kv_heads, head_dim]);
+        let qkv = project(0, &normed(before, 0, hidden)).view([-1, heads + 2 * kv_heads, head_dim]);
         let (rotating, value) = split(&qkv, heads + kv_heads);
-        let attended = attend(&normed(self.heads.as_ref(), rotating), &value);
-        let hidden = after(0, project(1, &attended.flatten(1, 2))).g_add_(hidden);
+        let rotating = over_heads.as_ref().map(|pair| Norm::over_heads(pair, &rotating, config)).unwrap_or(rotating);
+        let attended = attend(&rotating, &value);
+        let hidden = normed(after, 0, &project(1, &attended.flatten(1, 2))).g_add_(hidden);
 
-        let (gate, up) = split(&project(2, &self.before[1].apply(&hidden)), config.intermediate);
+        let (gate, up) = split(&project(2, &normed(before, 1, &hidden)), config.intermediate);
         let gate = if config.family == Family::Gemma3 { gate.gelu("tanh") } else { gate.silu() };
-        after(1, project(3, &(gate * up))).g_add_(&hidden)
+        normed(after, 1, &project(3, &(gate * up))).g_add_(&hidden)
     }
-}
-
-fn normed(norm: Option<&Norm>, input: Tensor) -> Tensor {
-    norm.map(|norm| norm.apply(&input)).unwrap_or(input)
 }
 
 /// The first `first` entries of axis 1, and the rest. One split has a cheaper backward than two slices.
@@ -93,14 +79,18 @@ pub(super) fn split(tensor: &Tensor, first: i64) -> (Tensor, Tensor) {
     (parts.remove(0), rest)
 }
 
-fn fuse(shards: &Shards, prefix: &str, group: &[Projection], placement: Placement) -> Result<Linear> {
-    let name = |projection: &Projection, part: &str| format!("{prefix}.{}.{part}", projection.name);
-    let weights = group.iter().map(|each| shards.read(&name(each, "weight"), &[each.outputs, each.inputs]));
-    let weight = Tensor::f_cat(&weights.collect::<Result<Vec<_>>>()?, 0)?;
-    let mut bias = None;
-    if group.iter().any(|each| shards.has(&name(each, "bias"))) {
-        let biases = group.iter().map(|each| shards.read(&name(each, "bias"), &[each.outputs]));
-        bias = Some(Tensor::f_cat(&biases.collect::<Result<Vec<_>>>()?, 0)?);
-    }
-    Ok(Linear::new(&weight, bias, placement))
+fn fuse(
+    source: &dyn Source,
+    prefix: &str,
+    group: &[Projection],
+    has_bias: bool,
+    placement: Placement,
+) -> Result<Linear> {
+    let join = |part: &str, axes: usize| -> Result<Tensor> {
+        let read = |each: &Projection| {
+            source.read(&format!("{prefix}.{}.{part}", each.name), &[each.outputs, each.inputs][..axes])
+        };
+        Ok(Tensor::f_cat(&group.iter().map(read).collect::<Result<Vec<_>>>()?, 0)?)
+    };
+    Ok(Linear::new(&join("weight", 2)?, has_bias.then(|| join("bias", 1)).transpose()?, placement))
 }

@@ -1,8 +1,8 @@
-//! A frozen linear layer. LoRA runs beside it and is never merged in, so the base weights never change.
+//! A linear layer. LoRA runs beside it and is never merged in, so a frozen base never changes.
 
 use std::sync::Arc;
 
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
 use super::lora::LowRank;
 use crate::kernel::PackedWeights;
@@ -34,6 +34,15 @@ impl Linear {
             Weight::Packed(packed) => Weight::Packed(packed.clone()),
         };
         Self { weight, bias: self.bias.as_ref().map(Tensor::shallow_clone) }
+    }
+
+    /// The weight and any bias. A packed weight is copied.
+    pub fn leaves(&self) -> impl Iterator<Item = Tensor> {
+        let weight = match &self.weight {
+            Weight::Plain(weight) => weight.shallow_clone(),
+            Weight::Packed(packed) => packed.unpacked().to_kind(Kind::Float),
+        };
+        [weight].into_iter().chain(self.bias.as_ref().map(Tensor::shallow_clone))
     }
 
     pub fn forward(&self, input: &Tensor, lora: Option<&LowRank>) -> Tensor {

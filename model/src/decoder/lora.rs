@@ -10,11 +10,11 @@ use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
 use super::DecoderConfig;
-use super::config::Projection;
+use super::shapes::Projection;
 use crate::Result;
 use crate::hub::ModelFolder;
 use crate::placement::Placement;
-use crate::tensors::{NamedTensors, expect, from_bytes, to_bytes};
+use crate::tensors::{NamedTensors, Source, Unit, from_bytes, to_bytes};
 
 /// The trainable weights, always in f32.
 pub struct Adapter {
@@ -56,9 +56,9 @@ impl Adapter {
         config: &DecoderConfig,
         placement: Placement,
         lora: &Lora,
-        stored: &NamedTensors,
+        stored: &dyn Source,
     ) -> Result<Self> {
-        Self::build(config, placement, lora, |name, shape| Ok(expect(stored, name, &shape)?.detach().copy()))
+        Self::build(config, placement, lora, |name, shape| stored.read(name, &shape))
     }
 
     fn build(
@@ -83,6 +83,15 @@ impl Adapter {
 
     pub fn tensors(&self) -> &NamedTensors {
         &self.tensors
+    }
+
+    /// One for each layer.
+    pub fn units(&self) -> impl Iterator<Item = Unit> {
+        (0..self.config.layers).map(|layer| {
+            let projections = self.config.projections();
+            let names = projections.iter().flatten().flat_map(|projection| names(&self.config, layer, projection));
+            Unit::of(names.map(|name| (name.clone(), self.tensors[&name].shallow_clone())))
+        })
     }
 
     /// Fuses one layer's adapter. Gradients flow back to [`Self::tensors`].

@@ -1,29 +1,33 @@
 //! Decoders over packed tokens. Callers run the layers, so the learner can go back through them one by one.
 
 mod config;
+mod files;
+mod known;
 mod layer;
 mod linear;
 mod lora;
-mod merge;
 mod norm;
 mod rope;
+mod shapes;
 mod shared;
 
 use forage_core::codec::Token;
 use tch::{Kind, Tensor};
 
-pub use self::config::DecoderConfig;
+pub use self::config::{DecoderConfig, RANDOM_WEIGHTS};
 use self::config::{Family, Reach};
+pub use self::files::{copy_text_files, settings_files, write_merged};
+pub use self::known::known_config;
 use self::layer::{Layer, split};
 use self::linear::Linear;
 pub use self::lora::{Adapter, LayerLora, peft_config, read_peft};
-pub use self::merge::{copy_text_files, write_merged};
 use self::norm::Norm;
+use self::shapes::HEAD;
 pub use self::shared::SharedDecoder;
 use crate::attention::{Attention, Segment};
 use crate::hub::ModelFolder;
 use crate::placement::Placement;
-use crate::tensors::Shards;
+use crate::tensors::{NamedTensors, RandomWeights, Shards, Source, Unit};
 use crate::{ModelError, Result, kernel};
 
 pub struct Decoder {
@@ -61,16 +65,39 @@ impl Decoder {
 
     pub fn load(folder: &ModelFolder, placement: Placement) -> Result<Self> {
         let config = DecoderConfig::load(folder)?;
-        let shards = Shards::open(folder)?;
-        let (body, table) = (stored_body(&shards), |name: &str| shards.read(name, &[config.vocabulary, config.hidden]));
-        let layer = |index| Layer::load(&shards, &format!("{body}.layers.{index}"), &config, placement);
+        if config.is_random {
+            return Self::read(config, &RandomWeights::new(), placement);
+        }
+        Self::read(config, &Shards::open(folder)?, placement)
+    }
+
+    pub fn read(config: DecoderConfig, source: &dyn Source, placement: Placement) -> Result<Self> {
+        let (body, table) = (stored_body(source), |name: &str| source.read(name, &[config.vocabulary, config.hidden]));
+        let layer = |index| Layer::load(source, &format!("{body}.layers.{index}"), &config, placement);
         let layers = (0..config.layers).map(layer).collect::<Result<_>>()?;
         let embedding = placement.put(&table(&format!("{body}.embed_tokens.weight"))?);
-        let head = if body.starts_with("language_model") { "language_model.lm_head.weight" } else { "lm_head.weight" };
+        let head = if body.starts_with("language_model") { "language_model.lm_head.weight" } else { HEAD };
         let head =
             Linear::new(&if config.tied_head { embedding.shallow_clone() } else { table(head)? }, None, placement);
-        let final_norm = Norm::load(&shards, &format!("{body}.norm"), config.hidden, &config, placement)?;
+        let final_norm = Norm::load(source, &format!("{body}.norm"), config.hidden, placement)?;
         Ok(Self { config, placement, embedding, layers, final_norm, head })
+    }
+
+    /// The weights, as [`DecoderConfig::unit_shapes`] groups them. Without the CPU kernel they are the decoder's own.
+    pub fn units(&self) -> impl Iterator<Item = Unit> {
+        let own_head = self.head.leaves().filter(|_| !self.config.tied_head);
+        let outer = [
+            vec![self.embedding.shallow_clone()],
+            [self.final_norm.0.shallow_clone()].into_iter().chain(own_head).collect(),
+        ];
+        let leaves = self.layers.iter().map(Layer::leaves).chain(outer);
+        self.config.unit_shapes().into_iter().zip(leaves).map(|(shapes, leaves)| Unit { shapes, leaves })
+    }
+
+    /// A decoder with weights of its own. Without `with_head`, it leaves out an untied head and gives no logits of use.
+    pub fn copy(&self, placement: Placement, with_head: bool) -> Result<Self> {
+        let config = DecoderConfig { tied_head: self.config.tied_head || !with_head, ..self.config.clone() };
+        Self::read(config, &self.units().flat_map(|unit| unit.views()).collect::<NamedTensors>(), placement)
     }
 
     /// A decoder for another thread, over the same frozen weights.
@@ -125,7 +152,8 @@ impl Decoder {
     }
 
     pub fn embed(&self, tokens: &[Token]) -> Tensor {
-        let rows = self.embedding.index_select(0, &self.placement.indices(tokens.iter().copied()));
+        let rows =
+            Tensor::embedding(&self.embedding, &self.placement.indices(tokens.iter().copied()), -1, false, false);
         if self.config.family != Family::Gemma3 {
             return rows;
         }
@@ -133,7 +161,7 @@ impl Decoder {
         rows * Tensor::from((self.config.hidden as f64).sqrt()).to_kind(self.placement.kind)
     }
 
-    /// One layer over `[tokens, hidden]`. The input must require a gradient if the adapter is to get one.
+    /// One layer over `[tokens, hidden]`. The input must require a gradient if any weight is to get one.
     pub fn layer(&self, index: usize, hidden: &Tensor, lora: Option<&LayerLora>, pass: &Pass) -> Tensor {
         let View { cos, sin, attention } = &pass.views[self.config.reach_of_layer[index]];
         self.layers[index].forward(&self.config, hidden, lora, |rotating, value| {
@@ -159,12 +187,12 @@ impl Decoder {
 
     /// What a head reads, from the last layer's output.
     pub fn features(&self, hidden: &Tensor) -> Tensor {
-        self.final_norm.apply(hidden)
+        self.final_norm.apply(hidden, &self.config)
     }
 }
 
 /// What the names of the text model's tensors start with. A multimodal checkpoint has it in one of two places.
-fn stored_body(shards: &Shards) -> &'static str {
+fn stored_body(source: &dyn Source) -> &'static str {
     let nested = ["language_model.model", "model.language_model"];
-    nested.into_iter().find(|body| shards.has(&format!("{body}.embed_tokens.weight"))).unwrap_or("model")
+    nested.into_iter().find(|body| source.has(&format!("{body}.embed_tokens.weight"))).unwrap_or("model")
 }

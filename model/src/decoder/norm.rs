@@ -6,45 +6,36 @@ use super::DecoderConfig;
 use super::config::Family;
 use crate::Result;
 use crate::placement::Placement;
-use crate::tensors::Shards;
+use crate::tensors::Source;
 
-/// It computes in its weight's precision.
-pub(super) struct Norm {
-    weight: Tensor,
-    epsilon: f64,
-}
+/// Its weight, as it is stored.
+pub(super) struct Norm(pub Tensor);
 
 impl Norm {
-    pub fn load(shards: &Shards, name: &str, size: i64, config: &DecoderConfig, placement: Placement) -> Result<Self> {
-        let stored = shards.read(&format!("{name}.weight"), &[size])?;
-        // Gemma stores the difference from 1, which 16 bits could not hold once the 1 is added.
-        let weight = if config.family == Family::Gemma3 {
-            stored.to_kind(Kind::Float).to_device(placement.device) + 1
-        } else {
-            placement.put(&stored)
-        };
-        Ok(Self { weight, epsilon: config.norm_epsilon })
-    }
-
-    /// One norm over the queries' heads and then the keys'. It also gives the queries the scale that attention does not.
-    pub fn over_heads(queries: &Self, keys: &Self, config: &DecoderConfig) -> Self {
-        let queries = (&queries.weight * config.query_scale).expand([config.heads, -1], false);
-        Self {
-            weight: Tensor::cat(&[queries, keys.weight.expand([config.kv_heads, -1], false)], 0),
-            epsilon: config.norm_epsilon,
-        }
+    pub fn load(source: &dyn Source, name: &str, size: i64, placement: Placement) -> Result<Self> {
+        Ok(Self(placement.put(&source.read(&format!("{name}.weight"), &[size])?)))
     }
 
     pub fn share(&self) -> Self {
-        Self { weight: self.weight.shallow_clone(), epsilon: self.epsilon }
+        Self(self.0.shallow_clone())
     }
 
-    pub fn apply(&self, input: &Tensor) -> Tensor {
-        let wide = input.to_kind(self.weight.kind());
-        let output = match self.weight.size()[..] {
-            [_, head_dim] => wide.rms_norm([head_dim], None::<Tensor>, self.epsilon) * &self.weight,
-            ref whole => wide.rms_norm(whole, Some(&self.weight), self.epsilon),
-        };
-        output.to_kind(input.kind())
+    /// The norm computes in this tensor's precision.
+    fn scale(&self, config: &DecoderConfig) -> Tensor {
+        // Gemma stores the difference from 1, which 16 bits could not hold once the 1 is added.
+        if config.family == Family::Gemma3 { self.0.to_kind(Kind::Float) + 1 } else { self.0.shallow_clone() }
+    }
+
+    pub fn apply(&self, input: &Tensor, config: &DecoderConfig) -> Tensor {
+        let scale = self.scale(config);
+        input.to_kind(scale.kind()).rms_norm(scale.size(), Some(&scale), config.norm_epsilon).to_kind(input.kind())
+    }
+
+    /// Over the queries' heads and then the keys'. It also gives the queries the scale that attention does not.
+    pub fn over_heads([queries, keys]: &[Self; 2], input: &Tensor, config: &DecoderConfig) -> Tensor {
+        let queries = (queries.scale(config) * config.query_scale).expand([config.heads, -1], false);
+        let scale = Tensor::cat(&[queries, keys.scale(config).expand([config.kv_heads, -1], false)], 0);
+        let normed = input.to_kind(scale.kind()).rms_norm([config.head_dim], None::<Tensor>, config.norm_epsilon);
+        (normed * scale).to_kind(input.kind())
     }
 }

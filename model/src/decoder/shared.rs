@@ -23,13 +23,20 @@ struct Loaded {
 
 impl SharedDecoder {
     pub async fn get(&self, spec: &JobSpec) -> Result<(ModelFolder, Decoder)> {
+        self.get_as(spec, spec.recipe.model.clone()).await
+    }
+
+    /// With `learner.offload`, it is on the host.
+    pub async fn get_for_learner(&self, spec: &JobSpec) -> Result<(ModelFolder, Decoder)> {
+        let model = spec.recipe.model.clone();
+        self.get_as(spec, if spec.recipe.learner.offload { Model { device: "cpu".into(), ..model } } else { model })
+            .await
+    }
+
+    async fn get_as(&self, spec: &JobSpec, model: Model) -> Result<(ModelFolder, Decoder)> {
         let folder = ModelFolder::find(&spec.recipe.model.name, spec.revision("policy")).await?;
-        let settings = Model {
-            revision: folder.revision.clone().unwrap_or_default(),
-            adapter: None,
-            threads: 0,
-            ..spec.recipe.model.clone()
-        };
+        let settings =
+            Model { revision: folder.revision.clone().unwrap_or_default(), adapter: None, threads: 0, ..model };
         let mut last = self.0.lock().await;
         // Another model is dropped first, since two may not fit.
         let loaded = match last.take().filter(|loaded| loaded.settings == settings) {

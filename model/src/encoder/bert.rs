@@ -6,7 +6,7 @@ use tch::{Kind, Tensor};
 use crate::Result;
 use crate::hub::{CONFIG, ModelFolder};
 use crate::placement::Placement;
-use crate::tensors::Shards;
+use crate::tensors::{Shards, Source};
 
 #[derive(Deserialize)]
 struct Config {

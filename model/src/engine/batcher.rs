@@ -2,12 +2,14 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Instant;
 
 use forage_core::codec::Token;
 use tokio::sync::oneshot;
 
+use super::load::{Load, Share};
 use super::sampler::{Sampled, Sampling, sample};
-use super::scheduler::Scheduler;
+use super::scheduler::{Scheduler, Step};
 use super::{EngineSettings, Generation, Policy, Request, Stop};
 use crate::decoder::{Decoder, KvPool};
 use crate::{ModelError, Result};
@@ -40,6 +42,7 @@ pub struct Batcher {
     pool: KvPool,
     scheduler: Scheduler<Job>,
     longest_sequence: usize,
+    occupancy: Share,
     pub(super) computed_tokens: Arc<AtomicU64>,
 }
 
@@ -49,6 +52,7 @@ impl Batcher {
             pool: decoder.kv_pool(settings.kv_slots)?,
             scheduler: Scheduler::new(settings.kv_slots, settings.batch_tokens),
             longest_sequence: settings.kv_slots.min(decoder.config.context),
+            occupancy: Share::default(),
             computed_tokens: Arc::default(),
             decoder,
         })
@@ -88,28 +92,44 @@ impl Batcher {
     /// Runs one step, and returns how many tokens it computed.
     pub fn step(&mut self) -> Result<usize> {
         self.scheduler.remove(|job| job.reply.is_closed());
-        let step = self.scheduler.plan();
+        let (started, step) = (Instant::now(), self.scheduler.plan());
+        self.occupancy.set(self.scheduler.occupancy());
         let sequences = &mut self.scheduler.sequences;
         let Some(oldest) = sequences.first() else { return Ok(0) };
 
         let pass = self.decoder.cached_pass(&step.segments, &self.pool);
-        let hidden = oldest.job.policy.with_lora(|lora| self.decoder.forward(&step.tokens, lora, &pass));
-        if !step.draws.is_empty() {
-            let placement = self.decoder.placement;
-            let predicting = hidden.index_select(0, &placement.indices(step.draws.iter().map(|&(_, row)| row)));
+        let placement = self.decoder.placement;
+        let logits = oldest.job.policy.with_weights(&self.decoder, |decoder, lora| {
+            let hidden = decoder.forward(&step.tokens, lora, &pass);
+            let predicting = placement.indices(step.draws.iter().map(|&(_, row)| row));
+            (!step.draws.is_empty()).then(|| decoder.logits(&hidden.index_select(0, &predicting)))
+        });
+        if let Some(logits) = logits {
             let due = step.draws.iter().map(|&(index, _)| &sequences[index]);
             let rows: Vec<_> = due.map(|sequence| (&sequence.job.sampling, sequence.tokens.len())).collect();
-            let sampled = sample(self.decoder.logits(&predicting), &rows, placement)?;
-            for (sampled, (index, _)) in sampled.into_iter().zip(step.draws) {
+            let sampled = sample(logits, &rows, placement)?;
+            for (sampled, &(index, _)) in sampled.into_iter().zip(&step.draws) {
                 let sequence = &mut sequences[index];
                 sequence.job.append(sampled, &mut sequence.tokens);
             }
         }
-        self.computed_tokens.fetch_add(step.tokens.len() as u64, Ordering::Relaxed);
-        for job in self.scheduler.remove(|job| job.done) {
+        let finished = self.scheduler.remove(|job| job.done);
+        self.account(&step, started);
+        for job in finished {
             let _ = job.reply.send(Ok(job.generation));
         }
         Ok(step.tokens.len())
+    }
+
+    fn account(&mut self, step: &Step, started: Instant) {
+        self.computed_tokens.fetch_add(step.tokens.len() as u64, Ordering::Relaxed);
+        self.occupancy.set(self.scheduler.occupancy());
+        let (load, only_draws) = (&mut *Load::lock(), step.tokens.len() <= step.draws.len());
+        load.computed_tokens += step.tokens.len() as u64;
+        load.reused_tokens += step.reused_tokens as u64;
+        load.drawn_tokens += step.draws.len() as u64;
+        *(if only_draws { &mut load.decode_seconds } else { &mut load.prefill_seconds }) +=
+            started.elapsed().as_secs_f64();
     }
 
     pub(super) fn fail_all(&mut self, error: &ModelError) {

@@ -24,7 +24,7 @@ struct Node {
 }
 
 pub(super) struct PrefixCache {
-    capacity: usize,
+    pub capacity: usize,
     nodes: Vec<Node>,
     edges: HashMap<(After, Token), Slot>,
     /// Unused slots, least recently used first. A node is released before its parent, so the first is always a leaf.

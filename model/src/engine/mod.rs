@@ -5,6 +5,7 @@
 
 mod batcher;
 mod cache;
+mod load;
 mod sampler;
 mod scheduler;
 
@@ -17,6 +18,7 @@ use forage_core::trajectory::Draw;
 use tokio::sync::{mpsc, oneshot};
 
 pub use self::batcher::{Batcher, Reply};
+pub use self::load::{Load, Occupancy};
 pub use self::sampler::Sampling;
 use crate::Result;
 use crate::decoder::{Adapter, Decoder, LayerLora};
@@ -29,25 +31,42 @@ const QUEUE: usize = 1024;
 #[derive(Clone)]
 pub struct Policy {
     key: u64,
-    lora: Option<Arc<Mutex<Vec<LayerLora>>>>,
+    trained: Option<Arc<Mutex<Trained>>>,
+}
+
+enum Trained {
+    Adapter(Vec<LayerLora>),
+    Whole(Box<Decoder>),
 }
 
 impl Policy {
-    pub const PRETRAINED: Self = Self { key: 0, lora: None };
+    pub const PRETRAINED: Self = Self { key: 0, trained: None };
 
     pub fn new(adapter: &Adapter) -> Self {
-        Self { key: 0, lora: Some(Arc::new(Mutex::new(adapter.frozen()))) }.isolated()
+        Self::of(Trained::Adapter(adapter.frozen()))
+    }
+
+    /// In place of the engine's own decoder, whose shape and placement it must have.
+    pub fn whole(decoder: Decoder) -> Self {
+        Self::of(Trained::Whole(decoder.into()))
+    }
+
+    fn of(trained: Trained) -> Self {
+        Self { key: 0, trained: Some(Arc::new(Mutex::new(trained))) }.isolated()
     }
 
     /// The same weights, sharing neither cache nor batches with any other request.
     pub fn isolated(&self) -> Self {
         static NEXT_KEY: AtomicU64 = AtomicU64::new(1);
-        Self { key: NEXT_KEY.fetch_add(1, Ordering::Relaxed), lora: self.lora.clone() }
+        Self { key: NEXT_KEY.fetch_add(1, Ordering::Relaxed), trained: self.trained.clone() }
     }
 
-    fn with_lora<T>(&self, work: impl FnOnce(Option<&[LayerLora]>) -> T) -> T {
-        let lora = self.lora.as_ref().map(|lora| lora.lock().unwrap_or_else(PoisonError::into_inner));
-        work(lora.as_ref().map(|layers| layers.as_slice()))
+    fn with_weights<T>(&self, pretrained: &Decoder, work: impl FnOnce(&Decoder, Option<&[LayerLora]>) -> T) -> T {
+        match self.trained.as_ref().map(|trained| trained.lock().unwrap_or_else(PoisonError::into_inner)).as_deref() {
+            None => work(pretrained, None),
+            Some(Trained::Adapter(layers)) => work(pretrained, Some(layers)),
+            Some(Trained::Whole(decoder)) => work(decoder, None),
+        }
     }
 }
 

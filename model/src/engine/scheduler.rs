@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use forage_core::codec::Token;
 
 use super::cache::{After, PrefixCache, Slot};
+use super::load::Occupancy;
 use crate::attention::Segment;
 
 pub(super) struct Sequence<Job> {
@@ -15,6 +16,8 @@ pub(super) struct Sequence<Job> {
     limit: usize,
     /// For the tokens computed so far.
     slots: Vec<Slot>,
+    /// How many of those it found in the cache.
+    found: usize,
     admitted: bool,
 }
 
@@ -24,6 +27,7 @@ pub(super) struct Step {
     pub segments: Vec<Segment>,
     /// The sequences that are due a new token, each with the packed row that predicts it.
     pub draws: Vec<(usize, usize)>,
+    pub reused_tokens: usize,
 }
 
 pub(super) struct Scheduler<Job> {
@@ -39,12 +43,23 @@ impl<Job> Scheduler<Job> {
     }
 
     pub fn push(&mut self, job: Job, tokens: Vec<Token>, weights_key: u64, limit: usize) {
-        self.sequences.push(Sequence { job, tokens, weights_key, limit, slots: Vec::new(), admitted: false });
+        self.sequences.push(Sequence { job, tokens, weights_key, limit, slots: Vec::new(), found: 0, admitted: false });
     }
 
     pub fn remove(&mut self, done: impl Fn(&Job) -> bool) -> Vec<Job> {
         let removed = self.sequences.extract_if(.., |sequence| done(&sequence.job));
         removed.inspect(|sequence| self.cache.release(&sequence.slots)).map(|sequence| sequence.job).collect()
+    }
+
+    pub fn occupancy(&self) -> Occupancy {
+        let (running, slots) =
+            (self.sequences.iter().filter(|sequence| sequence.admitted).count(), self.cache.capacity);
+        Occupancy {
+            running,
+            waiting: self.sequences.len() - running,
+            used_slots: slots - self.cache.available(),
+            slots,
+        }
     }
 
     /// Fills a step, oldest first, from the sequences that share the oldest one's weights.
@@ -60,6 +75,7 @@ impl<Job> Scheduler<Job> {
             }
             // This also finds what an earlier sequence of this very step is about to write.
             sequence.reuse(&mut self.cache);
+            step.reused_tokens += std::mem::take(&mut sequence.found);
             let mut queries = sequence.extend(&mut self.cache, room);
             let Some(&last) = sequence.slots.last() else { continue };
             if queries == 0 && !rows.contains_key(&last) {
@@ -86,6 +102,7 @@ impl<Job> Scheduler<Job> {
             if !sequence.admitted {
                 sequence.reuse(&mut self.cache);
                 if reserved + sequence.limit - sequence.slots.len() > self.cache.available() {
+                    sequence.found = 0;
                     return self.cache.release(&std::mem::take(&mut sequence.slots));
                 }
                 sequence.admitted = true;
@@ -103,6 +120,7 @@ impl<Job> Sequence<Job> {
 
     fn reuse(&mut self, cache: &mut PrefixCache) {
         while let Some(slot) = self.next_edge().and_then(|(after, token)| cache.acquire(after, token)) {
+            self.found += 1;
             self.slots.push(slot);
         }
     }

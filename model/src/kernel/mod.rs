@@ -85,9 +85,13 @@ impl PackedWeights {
     }
 
     fn transposed(&self) -> Self {
+        Self::pack(&self.unpacked().view_dtype(Kind::Int16).tr().contiguous())
+    }
+
+    pub fn unpacked(&self) -> Tensor {
         let [outputs, inputs] = self.shape();
         let interleaved = Tensor::from_slice(&self.panels).view([-1, inputs, LANES as i64, 2]);
-        Self::pack(&interleaved.permute([1, 0, 3, 2]).reshape([inputs, outputs]))
+        interleaved.permute([0, 3, 2, 1]).reshape([outputs, inputs]).view_dtype(Kind::BFloat16)
     }
 
     /// `[outputs, inputs]`

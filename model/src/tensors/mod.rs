@@ -1,7 +1,9 @@
 //! Named tensors, read from a model's files or passed around as safetensors bytes.
 
 mod pickle;
+mod random;
 mod shards;
+mod unit;
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -9,10 +11,30 @@ use safetensors::tensor::TensorView;
 use safetensors::{Dtype, SafeTensors};
 use tch::{Device, Kind, Tensor};
 
-pub(crate) use self::shards::Shards;
+pub(crate) use self::random::RandomWeights;
+pub use self::shards::Shards;
+pub use self::unit::{Shapes, Unit};
 use crate::{ModelError, Result};
 
 pub type NamedTensors = BTreeMap<String, Tensor>;
+
+/// Where weights are read from, one tensor at a time.
+pub trait Source {
+    fn has(&self, name: &str) -> bool;
+
+    /// A tensor of the caller's own, in the precision that it was stored in. Another shape is an error.
+    fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor>;
+}
+
+impl Source for NamedTensors {
+    fn has(&self, name: &str) -> bool {
+        self.contains_key(name)
+    }
+
+    fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
+        Ok(expect(self, name, shape)?.detach().copy())
+    }
+}
 
 fn to_tensor(bytes: &[u8], shape: &[usize], dtype: Dtype) -> Result<Tensor> {
     let kind = match dtype {
@@ -38,7 +60,7 @@ pub fn to_bytes(tensors: &NamedTensors) -> Result<Vec<u8>> {
 }
 
 /// `kind` is f32 or bf16.
-pub(crate) fn to_bytes_as(tensors: &NamedTensors, kind: Kind) -> Result<Vec<u8>> {
+pub fn to_bytes_as(tensors: &NamedTensors, kind: Kind) -> Result<Vec<u8>> {
     let dtype = if kind == Kind::BFloat16 { Dtype::BF16 } else { Dtype::F32 };
     let mut buffers = Vec::new();
     for tensor in tensors.values() {
@@ -61,7 +83,7 @@ pub fn from_bytes(bytes: &[u8]) -> Result<NamedTensors> {
 }
 
 /// The tensor called `name`, if it has the expected shape.
-pub fn expect<'a>(tensors: &'a NamedTensors, name: &str, shape: &[i64]) -> Result<&'a Tensor> {
+fn expect<'a>(tensors: &'a NamedTensors, name: &str, shape: &[i64]) -> Result<&'a Tensor> {
     match tensors.get(name) {
         Some(tensor) if tensor.size() == shape => Ok(tensor),
         Some(tensor) => Err(malformed(format!("{name} has shape {:?}, not {shape:?}", tensor.size()))),

@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::error::Error;
 use std::fs::File;
-use std::io::Read;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -12,7 +11,7 @@ use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use tch::Tensor;
 
-use super::{pickle, to_tensor};
+use super::{Source, pickle, to_tensor};
 use crate::hub::{ModelFolder, PICKLED_WEIGHTS};
 use crate::{ModelError, Result};
 
@@ -28,7 +27,7 @@ pub(super) struct Stored {
 
 pub(super) type Contents = std::result::Result<HashMap<String, Stored>, Box<dyn Error>>;
 
-pub(crate) struct Shards {
+pub struct Shards {
     folder: PathBuf,
     shards: Vec<Shard>,
 }
@@ -42,16 +41,20 @@ struct Shard {
 impl Shards {
     pub fn open(folder: &ModelFolder) -> Result<Self> {
         let paths = folder.weight_files()?.into_iter().map(|file| folder.path.join(file));
-        let shards = paths.map(|path| Shard::open(&path).map_err(|cause| ModelError::file(&path, cause)));
-        Ok(Self { folder: folder.path.clone(), shards: shards.collect::<Result<_>>()? })
+        let open = |path: PathBuf| Ok((File::open(&path).map_err(|cause| ModelError::file(&path, cause))?, path));
+        Self::of_files(&folder.path, paths.map(open).collect::<Result<Vec<_>>>()?)
+    }
+
+    /// The paths are only for errors to name.
+    pub fn of_files(folder: &Path, files: impl IntoIterator<Item = (File, PathBuf)>) -> Result<Self> {
+        let shards = files
+            .into_iter()
+            .map(|(file, path)| Shard::new(file, &path).map_err(|cause| ModelError::file(&path, cause)));
+        Ok(Self { folder: folder.to_owned(), shards: shards.collect::<Result<_>>()? })
     }
 
     fn find(&self, name: &str) -> Option<(&Shard, &Stored)> {
         self.shards.iter().find_map(|shard| Some((shard, shard.tensors.get(name)?)))
-    }
-
-    pub fn has(&self, name: &str) -> bool {
-        self.find(name).is_some()
     }
 
     /// Each file's tensors' names and shapes.
@@ -61,9 +64,14 @@ impl Shards {
             .iter()
             .map(move |shard| shard.tensors.iter().map(|(name, stored)| (name.as_str(), shape(stored))).collect())
     }
+}
 
-    /// The tensor on the host, in the precision that it was stored in.
-    pub fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
+impl Source for Shards {
+    fn has(&self, name: &str) -> bool {
+        self.find(name).is_some()
+    }
+
+    fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
         let missing = || ModelError::file(&self.folder, format!("the weights have no tensor {name}"));
         let (shard, stored) = self.find(name).ok_or_else(missing)?;
         let error = |cause: String| ModelError::file(&shard.path, format!("tensor {name}: {cause}"));
@@ -78,8 +86,7 @@ impl Shards {
 }
 
 impl Shard {
-    fn open(path: &Path) -> std::result::Result<Self, Box<dyn Error>> {
-        let file = File::open(path)?;
+    fn new(file: File, path: &Path) -> std::result::Result<Self, Box<dyn Error>> {
         let tensors =
             if path.ends_with(PICKLED_WEIGHTS) { pickle::contents(&file)? } else { safetensors_contents(&file)? };
         let size = file.metadata()?.len();
@@ -90,15 +97,15 @@ impl Shard {
     }
 }
 
-fn safetensors_contents(mut file: &File) -> Contents {
+fn safetensors_contents(file: &File) -> Contents {
     let mut length = [0; 8];
-    file.read_exact(&mut length).map_err(|_| "not a safetensors file")?;
+    file.read_exact_at(&mut length, 0).map_err(|_| "not a safetensors file")?;
     let length = u64::from_le_bytes(length);
     if length > LARGEST_HEADER.min(file.metadata()?.len() - 8) {
         return Err("not a safetensors file, or truncated".into());
     }
     let mut header = vec![0; length as usize];
-    file.read_exact(&mut header)?;
+    file.read_exact_at(&mut header, 8)?;
     let metadata: Metadata = serde_json::from_slice(&header)?;
     let tensors = metadata.tensors().into_iter().map(|(name, info)| {
         let [start, end] =

@@ -4,7 +4,8 @@ use tonic::Status;
 
 use super::{Wire, same_fields};
 
-same_fields!(Group: example_id, domain, aspects, policy_version, history_cut; nested trajectories, non_personalized);
+same_fields!(Group: example_id, domain, aspects, policy_version, history_cut, trace_parent;
+    nested trajectories, non_personalized);
 same_fields!(NonPersonalized: answer, reward);
 same_fields!(Score: reward, parts, verdicts);
 

@@ -31,6 +31,10 @@ impl Checkpoints {
         self.0.values().rev().map(|kept| &kept.checkpoint)
     }
 
+    pub fn newest_score(&self) -> Option<f64> {
+        self.0.values().rev().find_map(|kept| kept.score)
+    }
+
     /// Of equals, the newest.
     pub fn best(&self) -> Option<&Checkpoint> {
         let scored = self.0.values().filter_map(|kept| Some((kept.score?, &kept.checkpoint)));

@@ -59,6 +59,10 @@ impl Leases {
         self.by_id.values().filter_map(|lease| Some(&lease.policy.as_ref()?.artifact))
     }
 
+    pub fn count(&self) -> usize {
+        self.by_id.len()
+    }
+
     fn is_suspect(&self, task: &TaskId) -> bool {
         self.losses.get(task).is_some_and(|&losses| losses >= SUSPECT_LOSSES)
     }

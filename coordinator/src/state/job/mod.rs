@@ -1,5 +1,6 @@
 //! One job's state, and how each event changes it. A snapshot stores it: add to it, and never change what is here.
 
+mod blobs;
 mod checkpoints;
 mod leases;
 mod rounds;
@@ -11,7 +12,7 @@ use std::time::Duration;
 use forage_core::job::JobSpec;
 use forage_core::metrics::mean;
 use forage_core::recipe::Recipe;
-use forage_core::task::{Artifact, Purpose, Weights};
+use forage_core::task::{Artifact, Parts, Purpose, Weights};
 use forage_core::trajectory::NonPersonalized;
 use serde::{Deserialize, Serialize};
 
@@ -34,6 +35,9 @@ pub struct Job {
     pub latest: Option<Weights>,
     pub reference: Option<Weights>,
     pub checkpoints: Checkpoints,
+    /// Of the weights and checkpoints that are kept.
+    #[serde(default, skip_serializing_if = "Parts::is_empty")]
+    parts: Parts,
     /// After a failure the stored weights may be what was damaged, so a learner publishes them again first.
     awaits_republish: bool,
 
@@ -70,6 +74,7 @@ struct Live {
     lap_start: Option<Duration>,
     /// Weights and checkpoints that have been replaced.
     retired: BTreeSet<Artifact>,
+    retired_parts: Parts,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -110,6 +115,7 @@ impl Job {
             turn,
             hold: None,
             checkpoints: Checkpoints::default(),
+            parts: Parts::new(),
             awaits_republish: false,
             rounds: Vec::new(),
             opened: 0,
@@ -166,10 +172,13 @@ impl Job {
                 });
                 self.evaluated = Some(version);
             }
-            Event::Committed { weights, checkpoint, stats, seconds } => {
+            Event::Committed { weights, checkpoint, parts, stats, seconds } => {
                 let version = weights.version;
                 let batch = self.close(Round::Update(version)).map(|slots| groups(&slots));
+                let mut candidates = self.kept_weights();
+                candidates.extend(checkpoint.iter().chain([&weights.artifact]).cloned());
                 self.publish(weights, checkpoint, batch.as_deref().and_then(mean_reward));
+                self.retire(candidates, parts);
                 if let Some(groups) = batch {
                     self.batch_reports.push(self.report_count());
                     self.reports.push_back(Report::Updated { version, groups, stats, seconds });
@@ -186,9 +195,6 @@ impl Job {
     }
 
     fn publish(&mut self, weights: Weights, checkpoint: Option<Artifact>, reward: Option<f64>) {
-        self.live
-            .retired
-            .extend(self.kept_weights().into_iter().chain(checkpoint.clone()).chain([weights.artifact.clone()]));
         if let Some(state) = checkpoint {
             let score = reward.filter(|_| self.eval_count() == 0);
             self.checkpoints.add(weights.clone(), state, score, self.spec.recipe.learner.checkpoints_kept);
@@ -271,6 +277,16 @@ impl Job {
         self.archived + self.reports.len()
     }
 
+    /// The tasks that wait for an actor, and those that one has.
+    pub fn open_tasks(&self) -> [usize; 2] {
+        [self.live.waiting.len(), self.live.leases.count()]
+    }
+
+    /// For how long it has had work out, since it last ended an update or an evaluation.
+    pub fn lap_time(&self, now: Duration) -> Duration {
+        now.saturating_sub(self.live.lap_start.unwrap_or(now))
+    }
+
     pub fn needs_learner(&self) -> bool {
         self.version() < self.recipe().final_version() || self.awaits_republish
     }
@@ -281,34 +297,5 @@ impl Job {
 
     pub fn is_runnable(&self) -> bool {
         self.hold.is_none() && !self.is_finished()
-    }
-
-    fn kept_weights(&self) -> BTreeSet<Artifact> {
-        let checkpoints = self.checkpoints.newest_first().chain(&self.record.initial);
-        let of_checkpoints =
-            checkpoints.flat_map(|checkpoint| checkpoint.state.iter().chain([&checkpoint.weights.artifact]));
-        self.latest
-            .iter()
-            .chain(&self.reference)
-            .map(|weights| &weights.artifact)
-            .chain(of_checkpoints)
-            .cloned()
-            .collect()
-    }
-
-    /// The weights, checkpoints and data that someone may still ask for.
-    pub fn blobs_in_use(&self) -> BTreeSet<Artifact> {
-        let data =
-            self.record.train.iter().chain(&self.record.eval).flat_map(|dataset| [&dataset.rows, &dataset.index]);
-        self.kept_weights()
-            .into_iter()
-            .chain(self.live.leases.weights().chain(data).chain(&self.spec.corpus).cloned())
-            .collect()
-    }
-
-    /// What nobody will ask for again. Each is returned once.
-    pub(super) fn take_garbage(&mut self) -> Vec<Artifact> {
-        let in_use = self.blobs_in_use();
-        self.live.retired.extract_if(.., |artifact| !in_use.contains(artifact)).collect()
     }
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use forage_core::recipe::Recipe;
-use forage_core::task::{Artifact, Purpose, UpdateStats, Weights};
+use forage_core::task::{Artifact, Parts, Purpose, UpdateStats, Weights};
 
 use super::{Job, Slot, groups};
 use crate::state::{Event, Gathered, Hold, Round};
@@ -16,6 +16,7 @@ const MOST_WORKERS_LOST: u32 = 8;
 pub struct Commit {
     pub weights: Weights,
     pub checkpoint: Option<Artifact>,
+    pub parts: Parts,
     pub stats: UpdateStats,
 }
 
@@ -86,11 +87,11 @@ impl Job {
     /// Accepts the next version, or one made again by a learner that is catching up.
     pub(in crate::state) fn commit(
         &mut self,
-        Commit { weights, checkpoint, stats }: Commit,
+        Commit { weights, checkpoint, parts, stats }: Commit,
         now: Duration,
     ) -> Option<Event> {
         let seconds = if let Batch::Ready(_) = self.batch(weights.version)? { self.lap(now) } else { 0.0 };
-        Some(Event::Committed { weights, checkpoint, stats: stats.into(), seconds })
+        Some(Event::Committed { weights, checkpoint, parts, stats: stats.into(), seconds })
     }
 
     pub(in crate::state) fn lose_learner(&mut self) -> Option<Event> {

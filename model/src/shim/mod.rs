@@ -1,7 +1,11 @@
 //! Safe wrappers over shim/shim.cpp.
 #![allow(unsafe_code)]
 
+pub(crate) mod c10d;
+
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -31,6 +35,8 @@ unsafe extern "C" {
         most_keys: i64,
         window: i64,
     ) -> *mut C_tensor;
+    fn forage_backward(output: *const C_tensor, gradient: *const C_tensor) -> bool;
+    fn forage_take_gradient(leaf: *const C_tensor) -> *mut C_tensor;
     safe fn forage_load_cuda() -> bool;
     fn forage_enter_scope(name: *const c_char) -> *mut c_void;
     fn forage_leave_scope(scope: *mut c_void);
@@ -119,6 +125,21 @@ pub(crate) fn flash_attention(
     unsafe { Tensor::from_ptr(output) }
 }
 
+/// Goes back from `output`, given the loss's gradient there. Like tch's own methods, it panics on failure.
+pub fn backward(output: &Tensor, gradient: &Tensor) {
+    // SAFETY: the tensors are borrowed for the whole call, and the shim catches exceptions.
+    let done = unsafe { forage_backward(output.as_ptr(), gradient.as_ptr()) };
+    assert!(done, "{}", last_error());
+}
+
+/// Removes a leaf's gradient from it, so that its memory can be freed.
+pub fn take_gradient(leaf: &Tensor) -> Option<Tensor> {
+    // SAFETY: the leaf is borrowed for the whole call. The shim made any result with `new`, and gave it away.
+    unsafe {
+        Some(forage_take_gradient(leaf.as_ptr())).filter(|taken| !taken.is_null()).map(|taken| Tensor::from_ptr(taken))
+    }
+}
+
 /// Loads libtorch's CUDA half, which the binary does not link, so that one build serves every machine.
 pub(crate) fn load_cuda() -> Result<(), String> {
     if forage_load_cuda() { Ok(()) } else { Err(last_error()) }
@@ -151,6 +172,14 @@ pub fn count_calls(work: impl FnOnce()) -> i64 {
 /// Makes the allocator reuse freed tensors' memory across threads. Otherwise each large tensor is new pages to fault in.
 pub fn keep_freed_memory() {
     forage_keep_freed_memory();
+}
+
+/// Replaces this process with a new one of the same command. Returns only if that fails.
+pub fn restart() -> std::io::Error {
+    let (mut arguments, program) = (std::env::args_os(), "/proc/self/exe");
+    // SAFETY: it only marks descriptors. Gloo's sockets would otherwise stay open, and their peers would wait on them.
+    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    Command::new(program).arg0(arguments.next().unwrap_or_default()).args(arguments).exec()
 }
 
 /// Exits without running libtorch's static destructors, which are unsafe while another thread still computes.

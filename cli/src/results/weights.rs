@@ -1,0 +1,83 @@
+//! Downloads a job's last and best weights into its folder: a PEFT adapter, or a whole Hugging Face model.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use forage_core::recipe::ADAPTER_FILES;
+use forage_core::task::{Artifact, Weights};
+use forage_proto::v1::{self, DownloadWeightsRequest, Job};
+use forage_service::artifacts::receive;
+use forage_service::bundle::Listing;
+use forage_service::retry::within;
+use forage_service::wire::Wire;
+use futures::TryStreamExt;
+use tonic::{Code, Status};
+
+use super::{RunFolder, Watch, has_ended};
+use crate::failure::Failure;
+
+impl Watch<'_> {
+    pub(super) async fn export(&self, job: &Job, folder: &RunFolder) -> Result<(), Failure> {
+        let checkpoint = job.checkpoints.first();
+        // Only at a checkpoint is a whole model stored with no patch to apply.
+        let last = if self.spec.recipe.tunes_fully() { checkpoint } else { job.policy.as_ref() };
+        // A running job may have replaced its policy already. Its checkpoints stay longer.
+        let fallback = checkpoint.filter(|_| !has_ended(job));
+        folder.remove_export("best");
+        for (name, weights, fallback) in
+            [("export", last, fallback), ("best", job.best.as_ref().filter(|best| last != Some(best)), None)]
+        {
+            let Some(weights) = weights else { continue };
+            let staging = folder.stage_export(name)?;
+            let written = match (self.write(weights, &staging).await, fallback) {
+                (Err(status), Some(fallback)) if status.code() == Code::NotFound => {
+                    self.write(fallback, &staging).await
+                }
+                (written, _) => written,
+            };
+            match written {
+                Err(status) if status.code() == Code::NotFound && !has_ended(job) => folder.drop_staged(name),
+                written => written.map_err(Failure::from).and_then(|()| folder.finish_export(name))?,
+            }
+        }
+        Ok(())
+    }
+
+    async fn write(&self, weights: &v1::Weights, out: &Path) -> Result<(), Status> {
+        let Weights { artifact, .. } = Wire::from_wire(weights.clone())?;
+        if !self.spec.recipe.tunes_fully() {
+            let [config, tensors] = ADAPTER_FILES.map(|name| out.join(name));
+            writeln!(create(&config)?, "{:#}", self.spec.adapter_config)
+                .map_err(|cause| unwritable(&config, &cause))?;
+            return self.download(&artifact, || create(&tensors)).await.map(drop);
+        }
+        for (name, entry) in Listing::parse(&self.download(&artifact, || Ok(Vec::new())).await?)?.files {
+            self.download(&entry.content, || create(&out.join(&name))).await?;
+        }
+        Ok(())
+    }
+
+    async fn download<Out: Write>(
+        &self,
+        artifact: &Artifact,
+        create: impl Fn() -> Result<Out, Status>,
+    ) -> Result<Out, Status> {
+        within(self.client.patience, || async {
+            let request =
+                DownloadWeightsRequest { job_id: self.job.id.clone(), artifact: Some(artifact.clone().to_wire()) };
+            let (messages, mut out) =
+                (self.client.jobs.clone().download_weights(request).await?.into_inner(), create()?);
+            receive(messages.map_ok(|message| message.chunk), artifact, &mut out).await.map(|()| out)
+        })
+        .await
+    }
+}
+
+fn create(path: &Path) -> Result<File, Status> {
+    File::create(path).map_err(|cause| unwritable(path, &cause))
+}
+
+fn unwritable(path: &Path, cause: &std::io::Error) -> Status {
+    Status::resource_exhausted(format!("{}: {cause}", path.display()))
+}

@@ -1,0 +1,11 @@
+#pragma once
+
+#include <chrono>
+
+namespace gloo {
+
+struct Context {
+  void setTimeout(std::chrono::milliseconds);
+};
+
+}  // namespace gloo

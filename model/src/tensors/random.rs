@@ -1,0 +1,38 @@
+//! Weights for measuring a shape whose real ones are not at hand. Every process makes the same ones.
+
+use forage_core::seed::Seed;
+use rand::Rng;
+use tch::{Device, Kind, Tensor};
+
+use super::Source;
+use crate::Result;
+
+/// Drawing billions of values would take minutes, so these repeat. A prime, so that no two rows are equal.
+const PERIOD: i64 = 1_000_003;
+/// Gives the usual standard deviation of 0.02.
+const BOUND: f32 = 0.035;
+
+pub(crate) struct RandomWeights(Tensor);
+
+impl RandomWeights {
+    pub fn new() -> Self {
+        let mut rng = Seed::new(0).rng();
+        let values: Vec<f32> = (0..PERIOD).map(|_| rng.random_range(-BOUND..BOUND)).collect();
+        Self(Tensor::from_slice(&values).to_kind(Kind::BFloat16))
+    }
+}
+
+impl Source for RandomWeights {
+    fn has(&self, _: &str) -> bool {
+        false
+    }
+
+    fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
+        if name.contains("norm") {
+            return Ok(Tensor::f_ones(shape, (Kind::BFloat16, Device::Cpu))?);
+        }
+        let (size, shift) = (shape.iter().product::<i64>(), Seed::new(0).with(name).rng().random_range(0..PERIOD));
+        let repeated = self.0.roll(shift, 0).f_repeat(size / PERIOD + 1)?;
+        Ok(repeated.narrow(0, 0, size).view(shape).copy())
+    }
+}

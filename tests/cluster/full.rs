@@ -1,0 +1,83 @@
+//! Full fine-tuning through a cluster, with a learner of two ranks.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use super::rig::{ALL_ROLES, Rig, free_port, wait_until};
+use crate::project::column;
+
+const FULL: &str = "--set train.tuning=full --set model.dtype=bf16 --set warm_start.learning_rate=0.003 --set train.learning_rate=2e-5";
+
+impl Rig {
+    fn start_rank(&mut self, rank: usize) {
+        self.environment.entry("MASTER_PORT").or_insert_with(|| free_port().to_string());
+        self.environment.extend([("WORLD_SIZE", "2".into()), ("RANK", rank.to_string())]);
+        self.start(&[&format!("learner{rank}")]);
+    }
+
+    fn start_with_two_ranks(&mut self) {
+        self.environment.insert("FORAGE_LOG", "warn,forage_actor=debug".into());
+        self.start(&ALL_ROLES[..4]);
+        self.start(&["actor"]);
+        [1, 0].into_iter().for_each(|rank| self.start_rank(rank));
+    }
+
+    fn files(&self, folder: &str) -> BTreeSet<(String, Vec<u8>)> {
+        let read = |entry: fs::DirEntry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
+        fs::read_dir(self.project.path(folder)).unwrap().flatten().map(read).collect()
+    }
+}
+
+#[test]
+fn whichever_rank_dies_freezes_or_leaves_the_job_ends_with_the_same_bits() {
+    let mut rig = Rig::new(50);
+    rig.start_with_two_ranks();
+    let id = rig.submit(FULL);
+    for (rank, fault) in [(1, "kill"), (0, "kill"), (1, "freeze"), (0, "freeze"), (1, "drain"), (0, "drain")] {
+        let (name, other) = (format!("learner{rank}"), format!("learner{}", 1 - rank));
+        rig.advance(&id, 3);
+        let restarts = |rig: &Rig| rig.log(&other).matches("the ranks start again").count();
+        let before = restarts(&rig);
+        match fault {
+            "kill" => rig.kill(&name),
+            "drain" => rig.drain(&name),
+            _ => rig.signal(&name, "STOP"),
+        }
+        wait_until("the other rank starts again", || (restarts(&rig) > before).then_some(()));
+        let job = rig.job(&id);
+        assert!(fault != "drain" || job.checkpoints[0].version == job.version, "a drained group saves a checkpoint");
+        if fault == "freeze" { rig.signal(&name, "CONT") } else { rig.start_rank(rank) }
+    }
+    // An actor that joins late needs the copy and the patches since.
+    rig.advance(&id, 2);
+    rig.kill("actor");
+    rig.start(&["actor"]);
+    rig.finish(&id, "out");
+    rig.finish(&rig.submit(FULL), "calm");
+    assert!(rig.files("out/export") == rig.files("calm/export"));
+    assert_eq!(rig.project.lines("out/trajectories.jsonl"), rig.project.lines("calm/trajectories.jsonl"));
+
+    let metrics = rig.project.lines("calm/metrics.jsonl");
+    let (whole, sent) = (column(&metrics, "weights_bytes"), column(&metrics, "sync_bytes"));
+    assert!(sent.iter().zip(whole).all(|(sent, whole)| *sent < whole / 2.0), "{sent:?}");
+    assert!(column(&metrics, "kl").pop().unwrap() > 1e-4, "training should have moved the weights");
+    assert!(rig.log("actor").matches("equal those published, in all 4 files").count() > 50);
+}
+
+#[test]
+fn a_fully_tuned_job_keeps_only_what_it_needs_and_can_be_branched_from() {
+    let mut rig = Rig::new(30);
+    rig.start_with_two_ranks();
+    let id = rig.submit(&format!(
+        "{FULL} --set train.algorithm=ppo --set train.baseline=none --set learner.checkpoints_kept=2"
+    ));
+    rig.finish(&id, "out");
+    // The data, the text files, the reference, and at most three checkpoints with 29 files of state and 8 of weights.
+    let blobs = || fs::read_dir(rig.project.path(&format!("store/jobs/{id}/blobs"))).unwrap().count();
+    wait_until("what was replaced is deleted", || (blobs() <= 4 + 6 + 9 + 3 * (31 + 9)).then_some(()));
+
+    let branch = rig.submit(&format!("{FULL} --from {id} --set train.steps=1 --set train.learning_rate=0"));
+    rig.ada(&format!("job delete {id}")).success();
+    rig.finish(&branch, "branch");
+    assert!(rig.files("out/export") == rig.files("branch/export"));
+}

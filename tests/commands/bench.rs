@@ -1,0 +1,31 @@
+use serde_json::Value;
+
+use crate::project::Project;
+
+/// Only the counts are checked. Speed belongs to the benchmark itself.
+#[test]
+fn each_workload_computes_every_shared_prefix_once() {
+    let project = Project::new();
+    std::fs::create_dir(project.path("shape")).unwrap();
+    project.write(
+        "shape/config.json",
+        r#"{"model_type": "llama", "vocab_size": 8192, "hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1,
+            "num_attention_heads": 2, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6}"#,
+    );
+    // The last token of a trajectory is drawn and never computed.
+    let (answer, episode) = (63.0, 3.0 * 32.0 + 2.0 * 192.0 - 1.0);
+    for (workload, figure, tokens) in [
+        ("shared-prompt", "generation_tokens", 2.0 * (512.0 + 5.0 * answer)),
+        ("search", "update_tokens", 2.0 * (256.0 + 5.0 * episode)),
+        ("ppo", "generation_tokens", 10.0 * (256.0 + episode)),
+        ("judge", "computed_tokens", 400.0 + 6.0 * (200.0 + 4.0 * 50.0)),
+    ] {
+        let arguments =
+            ["bench", "--json", "--model", "shape", "--random-weights", "--steps", "1", "--workload", workload];
+        let figures: Value = serde_json::from_str(&project.succeed(&arguments).stdout).unwrap();
+        assert!(
+            (figures[figure].as_f64().unwrap() - tokens).abs() <= 2.0,
+            "{workload} should compute {tokens}: {figures}"
+        );
+    }
+}

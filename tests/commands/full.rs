@@ -1,0 +1,37 @@
+use std::fs;
+
+use serde_json::Value;
+
+use crate::project::{Project, column, run};
+
+const FULL: [&str; 5] = [
+    "train.tuning=full",
+    "deterministic=true",
+    "warm_start.learning_rate=0.003",
+    "train.learning_rate=0.001",
+    "learner.checkpoint_every=4",
+];
+
+#[test]
+fn a_fully_tuned_run_resumes_and_its_export_is_a_model() {
+    let project = Project::new();
+    project.train("whole", &FULL);
+    project.train("resumed", &[&FULL[..], &["train.steps=3"]].concat());
+    project.train("resumed", &FULL);
+    let layer = |run: &str| fs::read(project.path(run).join("export/model-00001-of-00004.safetensors")).unwrap();
+    assert!(layer("whole") == layer("resumed"));
+    let metrics = project.lines("whole/metrics.jsonl");
+    assert!(column(&metrics, "logprob_gap_max").iter().all(|gap| *gap < 1e-3) && column(&metrics, "kl")[5] > 1e-3);
+
+    project.succeed(&["export", "whole", "--out", "model"]);
+    let reward = |arguments: &[&str]| {
+        let settings = ["eval", "--json", "--set", "eval.limit=5", "--set", "deterministic=true"];
+        serde_json::from_str::<Value>(&project.succeed(&[&settings, arguments].concat()).stdout).unwrap()["reward_mean"]
+            .clone()
+    };
+    let trained = project.lines("whole/eval.jsonl").pop().unwrap()["reward_mean"].clone();
+    assert_eq!([reward(&["whole"]), reward(&["recipe.toml", "--set", "model.name=model"])], [trained.clone(), trained]);
+
+    let refusal = run(&mut project.forage(&["export", "whole", "--out", "adapter", "--format", "peft"]));
+    assert!(refusal.status == Some(2) && refusal.stderr.contains("no adapter"), "{}", refusal.stderr);
+}
