@@ -3,7 +3,7 @@ LINTERS := target/linters
 
 TOOLS := $(PYTHON) scripts/fetch_tools.py
 
-.PHONY: build client demo test interop faults lint setup
+.PHONY: build client dist gpu-check demo test interop faults lint setup
 
 build: setup
 	cargo build --release --locked
@@ -11,6 +11,18 @@ build: setup
 # Only the commands that talk to a cluster. It needs no libtorch.
 client:
 	cargo build --release --locked --package forage --no-default-features --target-dir target/client
+
+dist: build
+	$(PYTHON) scripts/make_dist.py $(if $(CUDA),--cuda)
+
+# All that scripts/gpu-check needs on another machine.
+gpu-check: build
+	rm -rf target/gpu-check
+	mkdir -p target/gpu-check/peers
+	strip -o target/gpu-check/forage target/release/forage
+	cp scripts/gpu-check target/gpu-check
+	cp bench/peers/__init__.py bench/peers/with_transformers.py target/gpu-check/peers
+	du -sh target/gpu-check
 
 demo: build
 	target/release/forage train recipes/demo.toml --out runs/demo
@@ -20,8 +32,8 @@ test: setup
 	cargo test --release --locked
 
 interop: setup
-	@$(TOOLS) redis-server weed grpcurl
-	cargo test --release --locked -- cluster::interop --ignored
+	@$(TOOLS) redis-server weed grpcurl helm kube-apiserver etcd prometheus promtool
+	cargo test --release --locked -- cluster::interop operations:: --ignored
 
 faults: setup
 	@$(TOOLS) redis-server
@@ -34,6 +46,7 @@ lint: setup $(LINTERS)/installed
 	! cargo tree --locked --package forage --no-default-features --edges normal | grep torch
 	@$(TOOLS) buf
 	PATH="target/tools/bin:$$PATH" buf lint proto
+	PYTHONPATH=$(LINTERS) $(PYTHON) scripts/make_dashboards.py --check
 	PYTHONPATH=$(LINTERS) $(PYTHON) -m mypy
 	$(LINTERS)/bin/ruff check .
 	$(LINTERS)/bin/ruff format --check .

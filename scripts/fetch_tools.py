@@ -7,9 +7,21 @@ import sys
 from pathlib import Path
 
 TOOLS = Path(__file__).resolve().parent.parent / "target" / "tools"
-CONDA_PACKAGES = {"redis-server": "redis-server", "buf": "buf", "grpcurl": "grpcurl", "weed": "seaweedfs"}
+CONDA_PACKAGES = {
+    "redis-server": "redis-server",
+    "buf": "buf",
+    "grpcurl": "grpcurl",
+    "weed": "seaweedfs",
+    "helm": "kubernetes-helm",
+    "kube-apiserver": "kubernetes-server",
+    "etcd": "etcd",
+}
 # Unpacked beside the checkout, which needs no root.
-DEBIAN_REDIS = ["redis-server", "redis-tools", "libjemalloc2", "liblzf1"]
+DEBIAN_PACKAGES = {
+    "redis-server": ["redis-server", "redis-tools", "libjemalloc2", "liblzf1"],
+    "prometheus": ["prometheus"],
+    "promtool": ["prometheus"],
+}
 
 
 def succeeds(*command: str, folder: Path | None = None) -> bool:
@@ -18,26 +30,28 @@ def succeeds(*command: str, folder: Path | None = None) -> bool:
 
 def from_conda(program: str) -> Path | None:
     conda = next(filter(shutil.which, ["micromamba", "mamba", "conda"]), None)
-    prefix, channel = TOOLS / program, ["--override-channels", "--channel", "conda-forge"]
-    if conda and succeeds(
-        conda, "create", "--yes", "--quiet", "--prefix", str(prefix), *channel, CONDA_PACKAGES[program]
-    ):
-        return prefix / "bin" / program
-    return None
+    prefix, channel = TOOLS / CONDA_PACKAGES[program], ["--override-channels", "--channel", "conda-forge"]
+    found = prefix / "bin" / program
+    if conda and not found.exists():
+        succeeds(conda, "create", "--yes", "--quiet", "--prefix", str(prefix), *channel, CONDA_PACKAGES[program])
+    return found if found.exists() else None
 
 
-def redis_from_debian() -> Path | None:
+def from_debian(program: str) -> Path | None:
     prefix = TOOLS / "debian"
     prefix.mkdir(exist_ok=True)
     if os.geteuid() == 0:
         succeeds("apt-get", "update", "--quiet")
-    if not succeeds("apt-get", "download", "--quiet", *DEBIAN_REDIS, folder=prefix):
+    if not succeeds("apt-get", "download", "--quiet", *DEBIAN_PACKAGES[program], folder=prefix):
         return None
+    # Newer releases have it in a package of its own.
+    if program == "promtool":
+        succeeds("apt-get", "download", "--quiet", program, folder=prefix)
     if not all(succeeds("dpkg", "--extract", str(package), str(prefix)) for package in prefix.glob("*.deb")):
         return None
-    libraries = next(prefix.glob("usr/lib/*-linux-*"))
-    wrapper = prefix / "run-redis-server"
-    wrapper.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH="{libraries}" exec "{prefix}/usr/bin/redis-server" "$@"\n')
+    libraries = ":".join(map(str, prefix.glob("usr/lib/*-linux-*")))
+    wrapper = prefix / f"run-{program}"
+    wrapper.write_text(f'#!/bin/sh\nLD_LIBRARY_PATH="{libraries}" exec "{prefix}/usr/bin/{program}" "$@"\n')
     wrapper.chmod(0o755)
     return wrapper
 
@@ -49,11 +63,11 @@ def main() -> None:
         if link.exists() or shutil.which(program):
             continue
         print(f"Fetching {program} into {TOOLS}", file=sys.stderr)
-        found = from_conda(program)
-        if not found and program == "redis-server" and shutil.which("apt-get"):
-            found = redis_from_debian()
+        found = from_conda(program) if program in CONDA_PACKAGES else None
+        if not found and program in DEBIAN_PACKAGES and shutil.which("apt-get"):
+            found = from_debian(program)
         if not found:
-            sys.exit(f"{program} could not be fetched. Install it, or install micromamba so that it can be.")
+            sys.exit(f"{program} could not be fetched. Install it, or have micromamba and apt so that it can be.")
         link.unlink(missing_ok=True)
         link.symlink_to(found)
 

@@ -6,6 +6,7 @@ mod commands;
 mod http;
 mod learner;
 mod model;
+mod operations;
 mod project;
 mod services;
 mod support;

@@ -20,7 +20,7 @@ use forage_model::placement::Placement;
 use forage_model::tensors::{self, NamedTensors};
 use forage_model::text::ChatTokenizer;
 use rand::Rng;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tch::{Kind, Tensor};
 
 pub const SMOL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
@@ -69,6 +69,15 @@ pub fn tiny_folder() -> ModelFolder {
 
 pub fn tiny(kernel: bool) -> Decoder {
     Decoder::load(&tiny_folder(), Placement::CPU.with_cpu_kernel(kernel)).unwrap()
+}
+
+/// A folder for two layers of random weights, in a shape that `settings` complete.
+pub fn random_model(mut settings: Value) -> tempfile::TempDir {
+    let common = json!({"random_weights": true, "vocab_size": 304, "num_hidden_layers": 2, "max_position_embeddings": 256, "rms_norm_eps": 1e-6});
+    settings.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("config.json"), settings.to_string()).unwrap();
+    folder
 }
 
 pub fn smol() -> Decoder {

@@ -21,8 +21,9 @@ impl<'a> Tape<'a> {
     /// The top layers keep their activations, up to `activation_bytes`.
     pub fn forward(body: &'a Body, batch: &MicroBatch, activation_bytes: usize) -> Self {
         let (decoder, config) = (&body.decoder, &body.decoder.config);
-        let layer_bytes =
-            batch.tokens.len() * config.activations_per_token() * decoder.placement.kind.elt_size_in_bytes();
+        let layer_bytes = batch.tokens.len()
+            * config.activations_per_token(decoder.placement.uses_kernel())
+            * decoder.placement.kind.elt_size_in_bytes();
         let first_kept = config.layers.saturating_sub(activation_bytes / layer_bytes);
 
         let (pass, embedded) = (decoder.pass(&batch.segments), decoder.embed(&batch.tokens));

@@ -31,22 +31,25 @@ std::unique_ptr<at::ObserverContext> enter_call(const at::RecordFunction&) {
 
 void leave_call(const at::RecordFunction&, at::ObserverContext*) { --call_depth; }
 
-using Multiply = void (*)(const void* matrix, const float* input, float* output, size_t rows);
-using Release = void (*)(const void* matrix);
+using torch::autograd::variable_list;
+using GoBack = void (*)(const void* context, at::Tensor* upstream, variable_list* gradients);
+using Release = void (*)(const void* context);
 
-// The backward of a product with frozen weights, which is a product with their transpose.
-struct ProductBackward : torch::autograd::Node {
-  std::shared_ptr<const void> matrix;
-  Multiply multiply;
-  int64_t columns;
+// The backward of one of Forage's kernels. It gives no gradient if it fails.
+struct KernelBackward : torch::autograd::Node {
+  std::shared_ptr<const void> context;
+  GoBack go_back;
 
-  torch::autograd::variable_list apply(torch::autograd::variable_list&& gradients) override {
-    if (!gradients[0].defined()) return {at::Tensor()};
-    auto upstream = gradients[0].contiguous();
-    auto gradient = upstream.new_empty({upstream.size(0), columns});
-    multiply(matrix.get(), upstream.const_data_ptr<float>(), gradient.data_ptr<float>(), upstream.size(0));
-    return {gradient};
+  variable_list apply(variable_list&& upstream) override {
+    if (!upstream[0].defined()) return variable_list(num_outputs());
+    TORCH_CHECK(context, "a kernel's backward runs only once");
+    variable_list gradients;
+    go_back(context.get(), new at::Tensor(upstream[0]), &gradients);
+    TORCH_CHECK(!gradients.empty(), last_error);
+    return gradients;
   }
+
+  void release_variables() override { context.reset(); }
 };
 
 }  // namespace
@@ -61,17 +64,20 @@ void forage_on_each_thread(void (*work)(const void*), const void* context) {
 
 void forage_release_threads() { omp_pause_resource_all(omp_pause_soft); }
 
-void forage_record_product(const at::Tensor* input, const at::Tensor* output, const void* matrix, Multiply multiply,
-                           Release release) {
-  std::shared_ptr<const void> owned(matrix, release);
-  if (!torch::autograd::compute_requires_grad(*input)) return;
-  std::shared_ptr<ProductBackward> node(new ProductBackward(), torch::autograd::deleteNode);
-  node->matrix = std::move(owned);
-  node->multiply = multiply;
-  node->columns = input->size(1);
-  node->set_next_edges(torch::autograd::collect_next_edges(*input));
+bool forage_grad_is_enabled() { return at::GradMode::is_enabled(); }
+
+void forage_record(const at::Tensor* const* inputs, size_t count, const at::Tensor* output, const void* context,
+                   GoBack go_back, Release release) {
+  std::shared_ptr<KernelBackward> node(new KernelBackward(), torch::autograd::deleteNode);
+  node->context.reset(context, release);
+  node->go_back = go_back;
+  for (size_t index = 0; index < count; ++index) node->add_next_edge(torch::autograd::impl::gradient_edge(*inputs[index]));
   torch::autograd::set_history(*output, node);
 }
+
+void forage_give_gradient(variable_list* gradients, const at::Tensor* gradient) { gradients->push_back(*gradient); }
+
+void forage_set_error(const char* text) { last_error = text; }
 
 at::Tensor* forage_flash_attention(const at::Tensor* query, const at::Tensor* key, const at::Tensor* value,
                                    const at::Tensor* query_offsets, const at::Tensor* key_offsets,

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use http::{Request, Response};
@@ -166,6 +167,7 @@ pub struct Health {
 impl Health {
     /// `ready` is the process's own status, and `serving` that of its services. They differ for a standby.
     pub async fn set(&self, ready: bool, serving: bool) {
+        crate::metrics::READY.store(ready, Ordering::Relaxed);
         for (name, well) in self.names.iter().map(|name| (*name, serving)).chain([("", ready)]) {
             self.reporter
                 .set_service_status(name, if well { ServingStatus::Serving } else { ServingStatus::NotServing })

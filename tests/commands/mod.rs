@@ -6,6 +6,7 @@ mod data;
 mod doctor;
 mod export;
 mod full;
+mod init;
 mod resume;
 mod score;
 mod sources;

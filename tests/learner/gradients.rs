@@ -1,10 +1,15 @@
 use forage_core::recipe::{Learner, Recipe, Train};
 use forage_core::task::UpdateStats;
-use forage_core::trajectory::{Author, Group};
+use forage_core::trajectory::{Author, Draw, Group, Trajectory, Transcript};
+use forage_learner::Trainer;
 use forage_learner::body::Body;
 use forage_learner::head::{Head, Scored};
 use forage_learner::loss::{Evidence, clipped_surrogate};
 use forage_learner::pack::{Sample, pack};
+use forage_model::decoder::Decoder;
+use forage_model::hub::ModelFolder;
+use forage_model::placement::Placement;
+use serde_json::json;
 use tch::{Kind, Tensor};
 
 use super::Fixture;
@@ -120,4 +125,38 @@ fn a_log_ratio_of_200_has_a_finite_gradient() {
     let loss = clipped_surrogate(&scored, &evidence, &Train::default()).loss.sum(Kind::Float);
     loss.backward();
     assert!(loss.double_value(&[]).is_finite() && logprob.grad().sum(Kind::Float).double_value(&[]).is_finite());
+}
+
+/// The tiny models fill few of the kernels' tiles. These shapes have odd groups of heads, wide heads and a window.
+#[test]
+fn the_cpu_kernels_gradients_match_libtorchs_in_other_shapes() {
+    let trajectory = |seed: u64| {
+        let mut transcript = Transcript::new(&random_tokens(seed / 3, 70));
+        random_tokens(seed, 9 * seed as usize)
+            .into_iter()
+            .for_each(|token| transcript.push_policy(Draw { token, logprob: 0.0, allowed: None }));
+        Trajectory { transcript, ..Trajectory::default() }
+    };
+    let groups = [Group { trajectories: (3..8).map(trajectory).collect(), ..Group::default() }];
+    for (family, heads, kv_heads, head_dim) in
+        [("llama", 2, 2, 128), ("qwen2", 14, 2, 8), ("qwen3", 18, 1, 24), ("gemma3_text", 9, 3, 16)]
+    {
+        let folder = random_model(json!({
+            "model_type": family, "hidden_size": 208, "intermediate_size": 80, "num_attention_heads": heads,
+            "num_key_value_heads": kv_heads, "head_dim": head_dim, "sliding_window": 21, "sliding_window_pattern": 2,
+        }));
+        let [plain, fused] = [false, true].map(|kernel| {
+            let decoder =
+                Decoder::load(&ModelFolder::local(folder.path()), Placement::CPU.with_cpu_kernel(kernel)).unwrap();
+            let mut recipe = Recipe::default();
+            recipe.warm_start.steps = 2;
+            let mut trainer = Trainer::new(recipe.into(), decoder).unwrap();
+            trainer.gradient(1, &groups).unwrap();
+            trainer.policy().gradients()
+        });
+        for (name, expected) in plain.iter().filter(|(name, _)| name.contains("lora_B")) {
+            let error = ((&fused[name] - expected).norm() / expected.norm()).double_value(&[]);
+            assert!(error < 1e-4, "{family} {name}: {error}");
+        }
+    }
 }

@@ -1,7 +1,7 @@
 //! Several ranks over Gloo, each on a thread, against one.
 
 use std::process::{Command, Stdio};
-use std::{env, fs, thread};
+use std::{env, thread};
 
 use forage_core::recipe::{Algorithm, Recipe, Tuning};
 use forage_core::trajectory::{Draw, Group, Trajectory, Transcript};
@@ -116,12 +116,9 @@ const CRAMPED_RANK: &str = "FORAGE_TEST_CRAMPED_RANK";
 
 /// One micro-batch's MLP makes a tensor of 260 MB. Returns the gradient, and the tokens computed.
 fn wide_gradient(ranks: Ranks, once_loaded: impl FnOnce()) -> (Tensor, u64) {
-    let folder = tempfile::tempdir().unwrap();
-    let config = json!({
-        "model_type": "llama", "random_weights": true, "vocab_size": 300, "hidden_size": 16, "intermediate_size": 32_768,
-        "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 128, "rms_norm_eps": 1e-6,
-    });
-    fs::write(folder.path().join("config.json"), config.to_string()).unwrap();
+    let folder = random_model(
+        json!({"model_type": "llama", "hidden_size": 16, "intermediate_size": 32_768, "num_attention_heads": 2}),
+    );
     let trajectory = |seed| {
         let mut transcript = Transcript::new(&random_tokens(0, 8));
         random_tokens(seed, 32)

@@ -84,7 +84,7 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
         Some(number) => vec![name.clone(), format!("{number:.3}")],
         None => vec![name.clone(), value.to_string()],
     };
-    let rows = figures.as_object().into_iter().flatten().map(row);
+    let rows = figures.as_object().into_iter().flatten().filter(|(_, value)| !value.is_object()).map(row);
     print(if arguments.json { figures.to_string() } else { table(&["FIGURE", "VALUE"], rows) });
     Ok(())
 }

@@ -2,6 +2,7 @@
 
 use forage_core::recipe::{Recipe, Use};
 use forage_data::RecipeSource;
+use forage_model::hub::CONFIG;
 use forage_model::peak::matmul_peak;
 use forage_model::placement::{Placement, kind_of};
 use forage_model::{ModelError, thread};
@@ -63,6 +64,10 @@ impl<'a> Subject<'a> {
         Ok(RecipeSource::Text(&recipe.to_string()).load(&self.arguments.set, Use::Settings)?)
     }
 
+    pub fn sets(&self, key: &str) -> bool {
+        self.arguments.set.iter().any(|setting| setting.split('=').next().map(str::trim) == Some(key))
+    }
+
     pub fn kv_cache_mb(&self, recipe: &Recipe, tokens: usize) -> usize {
         let per_gibibyte = self.stage.config.kv_slots(1024, kind_of(recipe.model.dtype));
         (1024 * tokens).div_ceil(per_gibibyte.max(1)) + 1
@@ -87,6 +92,8 @@ impl<'a> Subject<'a> {
         let peak =
             thread::run("peak", recipe.model.threads, move || Ok::<_, ModelError>(matmul_peak(placement))).await?;
         (figures["gflops"], figures["peak_gflops"]) = ((flops / seconds / 1e9).into(), (peak / 1e9).into());
+        // For a peer that is to build the same shape.
+        figures["model_config"] = self.stage.folder.json(CONFIG)?;
         figures["share_of_peak"] = (flops / seconds / peak).into();
         Ok(())
     }

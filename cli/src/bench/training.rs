@@ -62,16 +62,19 @@ fn recipe(subject: &Subject, workload: Workload, folder: &Path, reward_url: &str
             "query_tokens": turn, "turn_tokens": turn, "observation_tokens": OBSERVATION_TOKENS,
         },
         "train": {"algorithm": algorithm, "groups_per_step": groups, "steps": subject.arguments.warm_up + subject.arguments.steps},
-        "learner": {"checkpoint_every": 1_000_000},
+        "learner": {"checkpoint_every": 1_000_000, "activations_mb": 3072},
     }))?;
-    if recipe.actor.kv_cache_mb == Recipe::default().actor.kv_cache_mb {
-        // Room for all of a step's episodes at once, and for the longest that intake reckons with.
-        let (rollout, open_groups) =
-            (&recipe.rollout, recipe.train.groups_per_step * (recipe.train.max_lag as usize + 1));
-        let episode =
-            (rollout.max_searches + 1) * (rollout.turn_tokens + 2) + rollout.max_searches * rollout.observation_tokens;
-        recipe.actor.kv_cache_mb =
-            subject.kv_cache_mb(&recipe, open_groups * (rollout.prompt_tokens + rollout.group_size * episode) + 256);
+    let Recipe { rollout, train, .. } = &recipe;
+    let episode =
+        (rollout.max_searches + 1) * (rollout.turn_tokens + 2) + rollout.max_searches * rollout.observation_tokens;
+    let group = rollout.prompt_tokens + rollout.group_size * episode;
+    // Room for all of a step's episodes at once, and for the longest that intake reckons with.
+    let kv_cache_mb = subject.kv_cache_mb(&recipe, train.groups_per_step * (train.max_lag as usize + 1) * group + 256);
+    if !subject.sets("actor.kv_cache_mb") {
+        recipe.actor.kv_cache_mb = kv_cache_mb;
+    }
+    if !subject.sets("learner.micro_batch_tokens") {
+        recipe.learner.micro_batch_tokens = group;
     }
     Ok(recipe)
 }

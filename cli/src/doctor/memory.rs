@@ -77,7 +77,7 @@ impl<'a> Sizes<'a> {
     }
 
     fn layer_activations(&self, tokens: f64) -> f64 {
-        tokens * self.config.activations_per_token() as f64 * self.width
+        tokens * self.config.activations_per_token(self.is_packed) as f64 * self.width
     }
 
     fn logits(&self, rows: f64) -> f64 {

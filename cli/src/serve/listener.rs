@@ -23,7 +23,7 @@ pub struct Listener {
     /// [default: 127.0.0.1, on port 50051 for a coordinator, 50052 for a retriever, 50053 for a judge, or any free one]
     #[arg(long, env = "FORAGE_LISTEN", value_name = "IP:PORT")]
     listen: Option<SocketAddr>,
-    /// Serve Prometheus metrics at /metrics on this address. They need no token
+    /// Serve /metrics for Prometheus, and /live and /ready for probes, on this address. They need no token
     #[arg(long, env = "FORAGE_METRICS", value_name = "IP:PORT")]
     metrics: Option<SocketAddr>,
     /// Who may call, as lines of NAME ROLE TOKEN. The role is researcher, admin or worker

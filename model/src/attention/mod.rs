@@ -5,7 +5,7 @@ mod blocks;
 use tch::{Kind, Tensor};
 
 use self::blocks::Blocks;
-use crate::kernel;
+use crate::kernel::Tiles;
 use crate::placement::Placement;
 use crate::shim::{self, Offsets, Scope};
 
@@ -33,8 +33,8 @@ impl Segment {
 
 /// A batch's attention, prepared once for all layers.
 pub(crate) enum Attention {
-    /// Forage's CPU kernel, which reads the KV pool in place and has no backward.
-    Kernel { segments: Vec<Segment>, window: Option<usize> },
+    /// Forage's CPU kernel, which reads the KV pool in place.
+    Kernel(Tiles),
     /// On CUDA in 16 bits.
     Flash { slots: Tensor, queries: Offsets, keys: Offsets, window: Option<usize> },
     /// Anywhere else.
@@ -42,9 +42,10 @@ pub(crate) enum Attention {
 }
 
 impl Attention {
-    pub fn new(segments: &[Segment], window: Option<usize>, placement: Placement, use_kernel: bool) -> Self {
-        if use_kernel {
-            Self::Kernel { segments: segments.to_vec(), window }
+    /// `group` is the number of query heads for each head of the keys.
+    pub fn new(segments: &[Segment], window: Option<usize>, group: usize, placement: Placement) -> Self {
+        if placement.uses_kernel() {
+            Self::Kernel(Tiles::new(segments, window, group))
         } else if placement.device.is_cuda() && placement.kind != Kind::Float {
             Self::Flash {
                 slots: placement.indices(segments.iter().flat_map(|segment| segment.slots.iter().copied())),
@@ -61,7 +62,7 @@ impl Attention {
     pub fn apply(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Tensor {
         let _scope = Scope::enter(c"forage::attention");
         match self {
-            Self::Kernel { segments, window } => kernel::attention([query, key, value], segments, *window),
+            Self::Kernel(tiles) => tiles.apply(query, key, value),
             Self::Flash { slots, queries, keys, window } => {
                 let (key, value) = (key.index_select(0, slots), value.index_select(0, slots));
                 shim::flash_attention([&query.contiguous(), &key, &value], queries, keys, *window)

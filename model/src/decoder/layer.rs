@@ -7,9 +7,9 @@ use super::linear::Linear;
 use super::norm::Norm;
 use super::shapes::Projection;
 use super::{DecoderConfig, LayerLora};
-use crate::Result;
 use crate::placement::Placement;
 use crate::tensors::Source;
+use crate::{Result, kernel};
 
 pub(super) struct Layer {
     /// In the order of [`DecoderConfig::norms`].
@@ -44,10 +44,12 @@ impl Layer {
         norms.chain(self.linears.iter().flat_map(Linear::leaves)).collect()
     }
 
-    /// `attend` takes the queries' and keys' heads together, not yet rotated, and the values.
+    /// `attend` takes the queries' and keys' heads together, not yet rotated, and the values. `fused` uses the
+    /// CPU's kernels.
     pub fn forward(
         &self,
         config: &DecoderConfig,
+        fused: bool,
         hidden: &Tensor,
         lora: Option<&LayerLora>,
         attend: impl FnOnce(&Tensor, &Tensor) -> Tensor,
@@ -57,7 +59,7 @@ impl Layer {
             |which: usize, input: &Tensor| self.linears[which].forward(input, lora.map(|lora| &lora.0[which]));
         let [before, after, over_heads] = &self.norms;
         let normed = |pair: &Option<[Norm; 2]>, which: usize, input: &Tensor| {
-            pair.as_ref().map_or_else(|| input.shallow_clone(), |pair| pair[which].apply(input, config))
+            pair.as_ref().map_or_else(|| input.shallow_clone(), |pair| pair[which].apply(input, config, fused))
         };
 
         let qkv = project(0, &normed(before, 0, hidden)).view([-1, heads + 2 * kv_heads, head_dim]);
@@ -66,9 +68,15 @@ impl Layer {
         let attended = attend(&rotating, &value);
         let hidden = normed(after, 0, &project(1, &attended.flatten(1, 2))).g_add_(hidden);
 
-        let (gate, up) = split(&project(2, &normed(before, 1, &hidden)), config.intermediate);
-        let gate = if config.family == Family::Gemma3 { gate.gelu("tanh") } else { gate.silu() };
-        normed(after, 1, &project(3, &(gate * up))).g_add_(&hidden)
+        let both = project(2, &normed(before, 1, &hidden));
+        let gated = match config.family {
+            Family::Llama | Family::Qwen3 if fused => kernel::gated_silu(&both),
+            family => {
+                let (gate, up) = split(&both, config.intermediate);
+                (if family == Family::Gemma3 { gate.gelu("tanh") } else { gate.silu() }) * up
+            }
+        };
+        normed(after, 1, &project(3, &gated)).g_add_(&hidden)
     }
 }
 

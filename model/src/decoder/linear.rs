@@ -1,12 +1,15 @@
 //! A linear layer. LoRA runs beside it and is never merged in, so a frozen base never changes.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
-use tch::{Kind, Tensor};
+use tch::{Device, Kind, Tensor};
 
 use super::lora::LowRank;
 use crate::kernel::PackedWeights;
 use crate::placement::Placement;
+
+const FEW_ROWS: RangeInclusive<i64> = 2..=64;
 
 pub(super) struct Linear {
     weight: Weight,
@@ -47,6 +50,10 @@ impl Linear {
 
     pub fn forward(&self, input: &Tensor, lora: Option<&LowRank>) -> Tensor {
         let mut output = match &self.weight {
+            // MKL repacks its right-hand matrix on each call, so with few rows that should be the small one.
+            Weight::Plain(weight) if input.device() == Device::Cpu && FEW_ROWS.contains(&input.size()[0]) => {
+                weight.mm(&input.tr()).tr().contiguous()
+            }
             Weight::Plain(weight) => input.mm(&weight.tr()),
             Weight::Packed(packed) => packed.multiply(input),
         };

@@ -66,12 +66,16 @@ impl Decoder {
     pub fn load(folder: &ModelFolder, placement: Placement) -> Result<Self> {
         let config = DecoderConfig::load(folder)?;
         if config.is_random {
-            return Self::read(config, &RandomWeights::new(), placement);
+            let neutral_norm = if config.family == Family::Gemma3 { 0.0 } else { 1.0 };
+            return Self::read(config, &RandomWeights::new(neutral_norm), placement);
         }
         Self::read(config, &Shards::open(folder)?, placement)
     }
 
     pub fn read(config: DecoderConfig, source: &dyn Source, placement: Placement) -> Result<Self> {
+        let is_whole_vectors =
+            [config.hidden, config.head_dim].iter().all(|&size| (size as usize).is_multiple_of(kernel::LANES));
+        let placement = placement.with_cpu_kernel(placement.uses_kernel() && is_whole_vectors);
         let (body, table) = (stored_body(source), |name: &str| source.read(name, &[config.vocabulary, config.hidden]));
         let layer = |index| Layer::load(source, &format!("{body}.layers.{index}"), &config, placement);
         let layers = (0..config.layers).map(layer).collect::<Result<_>>()?;
@@ -138,14 +142,14 @@ impl Decoder {
     fn prepare<'a>(&self, segments: &[Segment], cache: Option<(&'a KvPool, Tensor)>) -> Pass<'a> {
         let (placement, dim) = (self.placement, self.config.head_dim);
         let positions = placement.floats(segments.iter().flat_map(Segment::positions).map(|position| position as f32));
-        let use_kernel = cache.is_some() && placement.uses_kernel() && (dim as usize).is_multiple_of(kernel::LANES);
+        let group = (self.config.heads / self.config.kv_heads) as usize;
         let view = |Reach { rope, window }: &Reach| {
             let angles = positions.view([-1, 1, 1]) * rope.frequencies(dim, placement.device);
             let (cos, sin) = (angles.cos(), angles.sin());
             View {
                 cos: placement.put(&Tensor::cat(&[&cos, &cos], -1)),
                 sin: placement.put(&Tensor::cat(&[&-&sin, &sin], -1)),
-                attention: Attention::new(segments, *window, placement, use_kernel),
+                attention: Attention::new(segments, *window, group, placement),
             }
         };
         Pass { views: self.config.reaches.iter().map(view).collect(), cache }
@@ -164,8 +168,12 @@ impl Decoder {
     /// One layer over `[tokens, hidden]`. The input must require a gradient if any weight is to get one.
     pub fn layer(&self, index: usize, hidden: &Tensor, lora: Option<&LayerLora>, pass: &Pass) -> Tensor {
         let View { cos, sin, attention } = &pass.views[self.config.reach_of_layer[index]];
-        self.layers[index].forward(&self.config, hidden, lora, |rotating, value| {
-            let rotated = (rotating * cos).addcmul_(&rotating.roll([self.config.head_dim / 2], [-1]), sin);
+        let fused = self.placement.uses_kernel();
+        self.layers[index].forward(&self.config, fused, hidden, lora, |rotating, value| {
+            let rotated = match fused {
+                true => kernel::rotate(rotating, cos, sin),
+                false => (rotating * cos).addcmul_(&rotating.roll([self.config.head_dim / 2], [-1]), sin),
+            };
             let (query, key) = split(&rotated, self.config.heads);
             let Some((pool, slots)) = &pass.cache else { return attention.apply(&query, &key, value) };
             let [mut keys, mut values] = pool.0[index].each_ref().map(Tensor::shallow_clone);
@@ -187,7 +195,7 @@ impl Decoder {
 
     /// What a head reads, from the last layer's output.
     pub fn features(&self, hidden: &Tensor) -> Tensor {
-        self.final_norm.apply(hidden, &self.config)
+        self.final_norm.apply(hidden, &self.config, self.placement.uses_kernel())
     }
 }
 

@@ -4,9 +4,9 @@ use tch::{Kind, Tensor};
 
 use super::DecoderConfig;
 use super::config::Family;
-use crate::Result;
 use crate::placement::Placement;
 use crate::tensors::Source;
+use crate::{Result, kernel};
 
 /// Its weight, as it is stored.
 pub(super) struct Norm(pub Tensor);
@@ -26,8 +26,11 @@ impl Norm {
         if config.family == Family::Gemma3 { self.0.to_kind(Kind::Float) + 1 } else { self.0.shallow_clone() }
     }
 
-    pub fn apply(&self, input: &Tensor, config: &DecoderConfig) -> Tensor {
+    pub fn apply(&self, input: &Tensor, config: &DecoderConfig, fused: bool) -> Tensor {
         let scale = self.scale(config);
+        if fused {
+            return kernel::rms_norm(input, &scale, config.norm_epsilon as f32);
+        }
         input.to_kind(scale.kind()).rms_norm(scale.size(), Some(&scale), config.norm_epsilon).to_kind(input.kind())
     }
 

@@ -38,14 +38,16 @@ impl DecoderConfig {
         (megabytes << 20) / (2 * self.layers * (self.kv_heads * self.head_dim) as usize * kind.elt_size_in_bytes())
     }
 
-    /// About how many values autograd keeps per token of one layer.
-    pub fn activations_per_token(&self) -> usize {
+    /// About how many values autograd keeps per token of one layer. The CPU's kernels keep fewer.
+    pub fn activations_per_token(&self, fused: bool) -> usize {
         let norms = match self.family {
             Family::Llama => 0,
             Family::Qwen3 => 3 * self.heads * self.head_dim,
             Family::Gemma3 => 3 * self.heads * self.head_dim + 6 * self.hidden,
         };
-        (norms + 10 * self.hidden + 4 * self.intermediate + 6 * self.kv_heads * self.head_dim) as usize
+        let (hidden, intermediate, keys) = if fused { (7, 3, 3) } else { (10, 4, 6) };
+        (norms + hidden * self.hidden + intermediate * self.intermediate + keys * self.kv_heads * self.head_dim)
+            as usize
     }
 
     /// A layer's norms in pairs: before attention and the MLP, after each, and over the queries' and the keys' heads.

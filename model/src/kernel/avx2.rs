@@ -1,4 +1,4 @@
-//! The kernels' inner loops, for x86-64 with AVX2 and FMA.
+//! The inner loops of products with packed weights, for x86-64 with AVX2 and FMA.
 
 use std::arch::x86_64::*;
 use std::ops::Range;
@@ -13,6 +13,12 @@ const PREFETCH_AHEAD: usize = 1024;
 
 pub fn detected() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
+}
+
+#[inline(always)]
+pub fn prefetch(place: *const f32) {
+    // SAFETY: every x86-64 has it, and it cannot fault.
+    unsafe { _mm_prefetch::<_MM_HINT_T0>(place.cast()) }
 }
 
 /// Multiplies rows of `depth` inputs by consecutive panels.
@@ -78,89 +84,4 @@ unsafe fn multiply_tile<const ROWS: usize>(
             _mm256_storeu_ps(output.add(row * stride + LANES), right);
         }
     }
-}
-
-/// One head's attention over `slots`, whose keys and values start at multiples of `stride`.
-#[target_feature(enable = "avx2,fma")]
-pub fn attend(
-    query: &[f32],
-    [keys, values]: [&[f32]; 2],
-    stride: usize,
-    slots: &[u32],
-    scores: &mut Vec<f32>,
-    output: &mut [f32],
-) {
-    let dim = query.len();
-    scores.clear();
-    for four in slots.chunks(4) {
-        let keys = [0, 1, 2, 3].map(|index| &keys[four[index.min(four.len() - 1)] as usize * stride..][..dim]);
-        scores.extend_from_slice(&dot_four(query, keys));
-    }
-    scores.truncate(slots.len());
-
-    let scale = (dim as f32).sqrt().recip();
-    let highest = scores.iter().fold(f32::MIN, |highest, &score| if score > highest { score } else { highest });
-    scores.iter_mut().for_each(|score| *score = exp((*score - highest) * scale));
-    let normalizer = scores.iter().sum::<f32>().recip();
-
-    let (wide, narrow) = output.split_at_mut(dim - dim % (8 * LANES));
-    let narrow_start = wide.len();
-    for (block, output) in wide.chunks_exact_mut(8 * LANES).enumerate() {
-        weigh::<8>(&values[block * 8 * LANES..], stride, slots, scores, output);
-    }
-    for (block, output) in narrow.chunks_exact_mut(LANES).enumerate() {
-        weigh::<1>(&values[narrow_start + block * LANES..], stride, slots, scores, output);
-    }
-    output.iter_mut().for_each(|value| *value *= normalizer);
-}
-
-#[target_feature(enable = "avx2,fma")]
-fn load(values: &[f32], vector: usize) -> __m256 {
-    // SAFETY: the slice has just been checked to hold a whole vector.
-    unsafe { _mm256_loadu_ps(values[vector * LANES..][..LANES].as_ptr()) }
-}
-
-#[target_feature(enable = "avx2,fma")]
-fn dot_four(query: &[f32], keys: [&[f32]; 4]) -> [f32; 4] {
-    let mut sums = [_mm256_setzero_ps(); 4];
-    for vector in 0..query.len() / LANES {
-        for (sum, key) in sums.iter_mut().zip(keys) {
-            *sum = _mm256_fmadd_ps(load(query, vector), load(key, vector), *sum);
-        }
-    }
-    let halves = _mm256_hadd_ps(_mm256_hadd_ps(sums[0], sums[1]), _mm256_hadd_ps(sums[2], sums[3]));
-    let dots = _mm_add_ps(_mm256_castps256_ps128(halves), _mm256_extractf128_ps::<1>(halves));
-    // SAFETY: both types are four f32 values.
-    unsafe { std::mem::transmute::<__m128, [f32; 4]>(dots) }
-}
-
-/// The weighted sum of `VECTORS` vectors of each slot's value.
-#[target_feature(enable = "avx2,fma")]
-fn weigh<const VECTORS: usize>(values: &[f32], stride: usize, slots: &[u32], weights: &[f32], output: &mut [f32]) {
-    let mut sums = [_mm256_setzero_ps(); VECTORS];
-    for (&slot, &weight) in slots.iter().zip(weights) {
-        let value = &values[slot as usize * stride..][..VECTORS * LANES];
-        for (vector, sum) in sums.iter_mut().enumerate() {
-            *sum = _mm256_fmadd_ps(_mm256_set1_ps(weight), load(value, vector), *sum);
-        }
-    }
-    for (output, sum) in output.chunks_exact_mut(LANES).zip(sums) {
-        // SAFETY: the chunk holds a whole vector.
-        unsafe { _mm256_storeu_ps(output.as_mut_ptr(), sum) }
-    }
-}
-
-/// eˣ for x ≤ 0 as 2ⁿ·eʳ, with a Taylor series for the small remainder. Unlike `f32::exp`, it vectorises.
-#[inline]
-#[target_feature(enable = "avx2,fma")]
-fn exp(x: f32) -> f32 {
-    // Adding 1.5 × 2²³ rounds to an integer and leaves it in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
-    // Anything smaller is lost in the sum, and could become a slow subnormal.
-    let x = if x < -60.0 { -60.0 } else { x };
-    let rounded = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
-    let remainder = (rounded - ROUNDER).mul_add(-std::f32::consts::LN_2, x);
-    let terms = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
-    let series = terms.into_iter().fold(1.0_f32 / 720.0, |sum, term| sum.mul_add(remainder, term));
-    series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23)
 }

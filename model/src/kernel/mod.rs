@@ -1,22 +1,25 @@
-//! Vector kernels for CPUs, where libtorch is slow. libtorch remains the fallback and the test oracle.
+//! Vector kernels for CPUs in f32, where libtorch is slow. libtorch remains the fallback and the test oracle.
+//!
+//! Each is differentiable in its activations, and treats weights as frozen.
 #![allow(unsafe_code)]
 
+mod attention;
 #[cfg(target_arch = "x86_64")]
 mod avx2;
-
-use std::sync::{Arc, OnceLock};
+mod lanes;
+mod pointwise;
+mod product;
 
 use tch::{Device, Kind, Tensor};
 
+pub(crate) use self::attention::Tiles;
 #[cfg(target_arch = "x86_64")]
 use self::avx2 as vector;
-use crate::attention::Segment;
-use crate::shim::{parallel_for, record_product};
+pub(crate) use self::pointwise::{gated_silu, rms_norm, rotate};
+pub(crate) use self::product::PackedWeights;
 
 /// Output columns per panel of packed weights.
 const PANEL: usize = 16;
-/// Small enough for a task's weights to stay in the second-level cache while it goes over the rows.
-const PANELS_PER_TASK: usize = 6;
 /// f32 values per vector.
 pub(crate) const LANES: usize = 8;
 
@@ -30,128 +33,72 @@ mod vector {
         false
     }
 
+    pub fn prefetch(_: *const f32) {}
+
     pub unsafe fn multiply_panels(_: &[f32], _: usize, _: &[i16], _: *mut f32, _: usize) {}
-
-    pub unsafe fn attend(_: &[f32], _: [&[f32]; 2], _: usize, _: &[u32], _: &mut Vec<f32>, _: &mut [f32]) {}
 }
 
-/// An output buffer whose parts are written by different threads.
-struct Shared(*mut f32);
-
-// SAFETY: every task writes its own part only.
-unsafe impl Sync for Shared {}
-
-impl Shared {
-    fn at(&self, offset: usize) -> *mut f32 {
-        self.0.wrapping_add(offset)
-    }
+/// An f32 tensor on the host as rows, one for each index of its first axis. They need not be adjacent.
+struct Rows {
+    /// Keeps the values alive.
+    tensor: Tensor,
+    start: *mut f32,
+    count: usize,
+    width: usize,
+    stride: usize,
 }
 
-fn values(tensor: &Tensor) -> &[f32] {
-    assert!(tensor.device() == Device::Cpu && tensor.kind() == Kind::Float && tensor.is_contiguous());
-    if tensor.numel() == 0 {
-        return &[];
-    }
-    // SAFETY: a contiguous f32 tensor holds `numel` values. Only its own thread writes it, and that thread is here.
-    unsafe { std::slice::from_raw_parts(tensor.data_ptr().cast(), tensor.numel()) }
-}
+// SAFETY: tasks use only the pointer and the sizes, and each writes its own part of an output.
+unsafe impl Sync for Rows {}
 
-/// A weight matrix as bf16 panels, `[outputs / 16][inputs][16]`, which halves the memory that a decode step reads.
-pub(crate) struct PackedWeights {
-    panels: Vec<i16>,
-    inputs: usize,
-    outputs: usize,
-    /// Made by the first pass that needs a gradient.
-    transpose: OnceLock<Arc<Self>>,
-}
-
-impl PackedWeights {
-    /// Packs `[outputs, inputs]` weights, unless that would round them or they do not fill whole panels.
-    pub fn new(weight: &Tensor) -> Option<Self> {
-        let (outputs, inputs) = weight.size2().ok()?;
-        let rounded = weight.to_kind(Kind::BFloat16);
-        let exact = weight.kind() == Kind::BFloat16 || rounded.to_kind(weight.kind()).equal(weight);
-        let whole_panels = [outputs, inputs].iter().all(|&size| (size as usize).is_multiple_of(PANEL));
-        (available() && exact && whole_panels).then(|| Self::pack(&rounded.view_dtype(Kind::Int16)))
+impl Rows {
+    fn of(tensor: &Tensor) -> Self {
+        assert!(available() && tensor.device() == Device::Cpu && tensor.kind() == Kind::Float);
+        let (size, strides) = (tensor.size(), tensor.stride());
+        let is_dense = (1..size.len()).all(|axis| strides[axis] == size[axis + 1..].iter().product::<i64>());
+        let tensor = if is_dense { tensor.detach() } else { tensor.detach().contiguous() };
+        let (width, stride) = (size[1..].iter().product::<i64>() as usize, tensor.stride()[0] as usize);
+        Self { start: tensor.data_ptr().cast(), count: size[0] as usize, width, stride, tensor }
     }
 
-    fn pack(bits: &Tensor) -> Self {
-        let [outputs, inputs] = [0, 1].map(|axis| bits.size()[axis]);
-        // Columns j and j + 8 share a 32-bit lane, so that a shift and a mask widen them to f32.
-        let interleaved = bits.view([-1, 2, LANES as i64, inputs]).permute([0, 3, 2, 1]).contiguous();
-        let mut panels = vec![0; interleaved.numel()];
-        interleaved.copy_data(&mut panels, interleaved.numel());
-        Self { panels, inputs: inputs as usize, outputs: outputs as usize, transpose: OnceLock::new() }
+    /// Its values are junk until they are written.
+    fn empty(shape: &[i64]) -> Self {
+        Self::of(&Tensor::empty(shape, (Kind::Float, Device::Cpu)))
     }
 
-    fn transposed(&self) -> Self {
-        Self::pack(&self.unpacked().view_dtype(Kind::Int16).tr().contiguous())
+    #[inline(always)]
+    fn at(&self, row: usize) -> *mut f32 {
+        self.start.wrapping_add(row * self.stride)
     }
 
-    pub fn unpacked(&self) -> Tensor {
-        let [outputs, inputs] = self.shape();
-        let interleaved = Tensor::from_slice(&self.panels).view([-1, inputs, LANES as i64, 2]);
-        interleaved.permute([0, 3, 2, 1]).reshape([outputs, inputs]).view_dtype(Kind::BFloat16)
-    }
-
-    /// `[outputs, inputs]`
-    pub fn shape(&self) -> [i64; 2] {
-        [self.outputs as i64, self.inputs as i64]
-    }
-
-    /// `input · weightᵀ` for `[rows, inputs]`, accumulated in f32. Gradients flow back to `input`.
-    pub fn multiply(&self, input: &Tensor) -> Tensor {
-        let (input, rows) = (input.contiguous(), input.size()[0]);
-        assert_eq!(input.size()[1..], [self.inputs as i64]);
-        let output = Tensor::empty([rows, self.outputs as i64], (Kind::Float, Device::Cpu));
-        // SAFETY: both tensors have just been given their shapes.
-        unsafe { self.multiply_into(values(&input).as_ptr(), output.data_ptr().cast(), rows as usize) };
-        if input.requires_grad() {
-            record_product(&input, &output, self.transpose.get_or_init(|| self.transposed().into()).clone());
-        }
-        output
+    #[inline(always)]
+    fn row(&self, row: usize) -> &[f32] {
+        assert!(row < self.count);
+        // SAFETY: the row is the tensor's. Only the tensor's own thread writes it, and that thread is in the kernel.
+        unsafe { std::slice::from_raw_parts(self.at(row), self.width) }
     }
 
     /// # Safety
-    /// `input` must hold `rows × inputs` values, and `output` have room for `rows × outputs`.
-    pub unsafe fn multiply_into(&self, input: *const f32, output: *mut f32, rows: usize) {
-        if rows == 0 {
-            return;
-        }
-        // SAFETY: as the caller promised.
-        let (input, target) = (unsafe { std::slice::from_raw_parts(input, rows * self.inputs) }, Shared(output));
-        let tasks: Vec<&[i16]> = self.panels.chunks(PANELS_PER_TASK * PANEL * self.inputs).collect();
-        parallel_for(tasks.len(), |task| {
-            let first_column = target.at(task * PANELS_PER_TASK * PANEL);
-            // SAFETY: `new` checked the CPU. The output has a row per input row, and these columns are this task's.
-            unsafe { vector::multiply_panels(input, self.inputs, tasks[task], first_column, self.outputs) }
-        });
+    /// Nothing else may use this part of the row meanwhile.
+    #[inline(always)]
+    #[allow(clippy::mut_from_ref)]
+    unsafe fn part_mut(&self, row: usize, start: usize, length: usize) -> &mut [f32] {
+        assert!(row < self.count && start + length <= self.width);
+        // SAFETY: the part is the tensor's, and the caller vouches for the rest.
+        unsafe { std::slice::from_raw_parts_mut(self.at(row).add(start), length) }
     }
 }
 
-/// Causal attention of `[tokens, heads, dim]` queries, reading `[slots, kv_heads, dim]` keys and values in place.
-pub(crate) fn attention([query, key, value]: [&Tensor; 3], segments: &[Segment], window: Option<usize>) -> Tensor {
-    let (query, key, value) = (query.contiguous(), key.contiguous(), value.contiguous());
-    let size = |tensor: &Tensor, axis: usize| tensor.size()[axis] as usize;
-    let (heads, kv_heads, dim) = (size(&query, 1), size(&key, 1), size(&query, 2));
-    let visible: Vec<&[u32]> = segments.iter().flat_map(|segment| segment.visible_slots(window)).collect();
-    assert!(available() && dim.is_multiple_of(LANES) && heads.is_multiple_of(kv_heads));
-    assert!(visible.len() == size(&query, 0) && key.size() == value.size() && size(&key, 2) == dim);
-
-    let output = query.empty_like();
-    let (query, key, value, target) = (values(&query), values(&key), values(&value), Shared(output.data_ptr().cast()));
-    let group = heads / kv_heads * dim;
-    parallel_for(visible.len() * kv_heads, |task| {
-        let (row, kv_head) = (task / kv_heads, task % kv_heads);
-        let pool = [&key[kv_head * dim..], &value[kv_head * dim..]];
-        let mut scores = Vec::new();
-        for start in (task * group..(task + 1) * group).step_by(dim) {
-            // SAFETY: the CPU was checked above. The output is shaped like the queries, and this head is this task's.
-            unsafe {
-                let output = std::slice::from_raw_parts_mut(target.at(start), dim);
-                vector::attend(&query[start..start + dim], pool, kv_heads * dim, visible[row], &mut scores, output);
-            }
-        }
-    });
-    output
+/// eˣ for x ≤ 0 as 2ⁿ·eʳ, with a Taylor series for the small remainder. Unlike `f32::exp`, it vectorises.
+#[inline(always)]
+fn exp(x: f32) -> f32 {
+    // Adding 1.5 × 2²³ rounds to an integer and leaves it in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    // Anything smaller is lost in the sum, and could become a slow subnormal.
+    let x = if x < -60.0 { -60.0 } else { x };
+    let rounded = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
+    let remainder = (rounded - ROUNDER).mul_add(-std::f32::consts::LN_2, x);
+    let terms = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    let series = terms.into_iter().fold(1.0_f32 / 720.0, |sum, term| sum.mul_add(remainder, term));
+    series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23)
 }

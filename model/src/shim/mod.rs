@@ -3,28 +3,31 @@
 
 pub(crate) mod c10d;
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tch::Tensor;
 use torch_sys::C_tensor;
 
-use crate::kernel::PackedWeights;
+use crate::thread::guarded;
 
 unsafe extern "C" {
     safe fn forage_last_error() -> *const c_char;
     fn forage_on_each_thread(work: extern "C" fn(*const c_void), context: *const c_void);
     safe fn forage_release_threads();
-    fn forage_record_product(
-        input: *const C_tensor,
+    safe fn forage_grad_is_enabled() -> bool;
+    fn forage_record(
+        inputs: *const *const C_tensor,
+        count: usize,
         output: *const C_tensor,
-        matrix: *const c_void,
-        multiply: extern "C" fn(*const c_void, *const f32, *mut f32, usize),
+        context: *const c_void,
+        go_back: extern "C" fn(*const c_void, *mut C_tensor, *mut c_void),
         release: extern "C" fn(*const c_void),
     );
+    fn forage_give_gradient(gradients: *mut c_void, gradient: *const C_tensor);
+    fn forage_set_error(text: *const c_char);
     fn forage_flash_attention(
         query: *const C_tensor,
         key: *const C_tensor,
@@ -58,6 +61,9 @@ pub(crate) fn parallel_for(count: usize, task: impl Fn(usize) + Sync) {
         // SAFETY: `context` is the `Work` below, which outlives the parallel region.
         unsafe { (*context.cast::<Work>())() }
     }
+    if count <= 1 {
+        return (0..count).for_each(task);
+    }
     let next = AtomicUsize::new(0);
     let work: Work = &|| {
         std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
@@ -74,21 +80,38 @@ pub fn release_threads() {
     forage_release_threads();
 }
 
-/// Tells autograd that `output`, fresh from a kernel, is `input` times frozen weights with this transpose.
-pub(crate) fn record_product(input: &Tensor, output: &Tensor, transpose: Arc<PackedWeights>) {
-    extern "C" fn multiply(matrix: *const c_void, upstream: *const f32, gradient: *mut f32, rows: usize) {
-        // SAFETY: the shim holds the `Arc`, and passes contiguous f32 rows as wide as `output` and as `input`.
-        unsafe { (*matrix.cast::<PackedWeights>()).multiply_into(upstream, gradient, rows) }
+type GoBack = Box<dyn Fn(&Tensor) -> Vec<Tensor>>;
+
+/// Tells autograd how `output`, fresh from a kernel, came from `inputs`. If any of them needs a gradient, `prepare`
+/// makes the function from the output's gradient to theirs. It runs on this thread, as all of a CPU's backward does.
+pub(crate) fn record<const N: usize, Back: Fn(&Tensor) -> [Tensor; N] + 'static>(
+    inputs: [&Tensor; N],
+    output: Tensor,
+    prepare: impl FnOnce() -> Back,
+) -> Tensor {
+    extern "C" fn go_back(context: *const c_void, upstream: *mut C_tensor, gradients: *mut c_void) {
+        // SAFETY: the context is the box below, and the shim gives the tensor away.
+        let (back, upstream) = unsafe { (&*context.cast::<GoBack>(), Tensor::from_ptr(upstream)) };
+        match guarded(|| Ok(back(&upstream))) {
+            // SAFETY: here and below, `gradients` is the shim's own, and it copies what it is given.
+            Ok(found) => found.iter().for_each(|each| unsafe { forage_give_gradient(gradients, each.as_ptr()) }),
+            // SAFETY: as above.
+            Err(error) => unsafe { forage_set_error(CString::new(error.to_string()).unwrap_or_default().as_ptr()) },
+        }
     }
-    extern "C" fn release(matrix: *const c_void) {
-        // SAFETY: this is the reference that was given away below, and the shim releases it once.
-        drop(unsafe { Arc::from_raw(matrix.cast::<PackedWeights>()) });
+    extern "C" fn release(context: *const c_void) {
+        // SAFETY: this is the box that was given away below, and the shim releases it once.
+        drop(unsafe { Box::from_raw(context.cast::<GoBack>().cast_mut()) });
     }
-    assert_eq!(transpose.shape(), [input.size()[1], output.size()[1]]);
-    // SAFETY: the tensors are borrowed for the whole call, and their widths were just checked.
-    unsafe {
-        forage_record_product(input.as_ptr(), output.as_ptr(), Arc::into_raw(transpose).cast(), multiply, release)
+    if forage_grad_is_enabled() && inputs.iter().any(|input| input.requires_grad()) {
+        let back = prepare();
+        let context = Box::into_raw(Box::<GoBack>::new(Box::new(move |upstream| back(upstream).into())));
+        // SAFETY: the tensors are borrowed for the whole call.
+        unsafe {
+            forage_record(inputs.map(Tensor::as_ptr).as_ptr(), N, output.as_ptr(), context.cast(), go_back, release)
+        }
     }
+    output
 }
 
 /// Where each sequence starts among packed tokens, as 32-bit integers, and the longest sequence's length.

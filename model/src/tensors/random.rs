@@ -12,13 +12,16 @@ const PERIOD: i64 = 1_000_003;
 /// Gives the usual standard deviation of 0.02.
 const BOUND: f32 = 0.035;
 
-pub(crate) struct RandomWeights(Tensor);
+pub(crate) struct RandomWeights {
+    values: Tensor,
+    norm_weight: f64,
+}
 
 impl RandomWeights {
-    pub fn new() -> Self {
+    pub fn new(norm_weight: f64) -> Self {
         let mut rng = Seed::new(0).rng();
         let values: Vec<f32> = (0..PERIOD).map(|_| rng.random_range(-BOUND..BOUND)).collect();
-        Self(Tensor::from_slice(&values).to_kind(Kind::BFloat16))
+        Self { values: Tensor::from_slice(&values).to_kind(Kind::BFloat16), norm_weight }
     }
 }
 
@@ -29,10 +32,10 @@ impl Source for RandomWeights {
 
     fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
         if name.contains("norm") {
-            return Ok(Tensor::f_ones(shape, (Kind::BFloat16, Device::Cpu))?);
+            return Ok(Tensor::f_full(shape, self.norm_weight, (Kind::BFloat16, Device::Cpu))?);
         }
         let (size, shift) = (shape.iter().product::<i64>(), Seed::new(0).with(name).rng().random_range(0..PERIOD));
-        let repeated = self.0.roll(shift, 0).f_repeat(size / PERIOD + 1)?;
+        let repeated = self.values.roll(shift, 0).f_repeat(size / PERIOD + 1)?;
         Ok(repeated.narrow(0, 0, size).view(shape).copy())
     }
 }

@@ -1,11 +1,13 @@
-//! Serves the metrics to Prometheus.
+//! Serves the metrics to Prometheus, and liveness and readiness to probes that cannot speak gRPC over TLS.
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use axum::Router;
 use axum::routing::get;
+use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
@@ -18,6 +20,8 @@ use super::{COUNTERS, GAUGES, Gauge, HISTOGRAMS, Table, activity, lock};
 
 const MEMORY: Gauge = Gauge("memory_bytes", "The process's resident memory");
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub(crate) static READY: AtomicBool = AtomicBool::new(false);
 
 #[derive(Debug)]
 struct Tables;
@@ -52,7 +56,7 @@ pub fn memory_bytes(process: u32, field: &str) -> Option<u64> {
     Some(kibibytes * 1024)
 }
 
-/// Serves /metrics until the process ends. `refresh` runs before each scrape.
+/// Serves /metrics, /ready and /live until the process ends. `refresh` runs before each scrape.
 pub async fn serve(address: SocketAddr, role: &'static str, refresh: fn()) -> std::io::Result<SocketAddr> {
     let mut registry = Registry::with_prefix_and_labels("forage", [("role".into(), role.into())].into_iter());
     registry.register_collector(Box::new(Tables));
@@ -64,9 +68,11 @@ pub async fn serve(address: SocketAddr, role: &'static str, refresh: fn()) -> st
         let mut page = String::new();
         text::encode(&mut page, &registry)
             .map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], page))
-            .map_err(|_| http::StatusCode::INTERNAL_SERVER_ERROR)
+            .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
     let bound = listener.local_addr()?;
-    tokio::spawn(axum::serve(listener, Router::new().route("/metrics", get(scrape))).into_future());
+    let ready = async || if READY.load(Ordering::Relaxed) { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+    let routes = Router::new().route("/metrics", get(scrape)).route("/ready", get(ready)).route("/live", get(()));
+    tokio::spawn(axum::serve(listener, routes).into_future());
     Ok(bound)
 }

@@ -12,6 +12,7 @@ use std::time::Duration;
 use prometheus_client::metrics::histogram::{self, exponential_buckets};
 
 pub use self::activity::Busy;
+pub(crate) use self::endpoint::READY;
 pub use self::endpoint::{memory_bytes, serve};
 
 type Labels = Vec<(&'static str, String)>;

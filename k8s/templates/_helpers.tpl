@@ -1,0 +1,100 @@
+{{/* Short enough for a pool's name and a StatefulSet's own suffixes. */}}
+{{- define "forage.name" -}}
+{{- ternary .Release.Name (printf "%s-forage" .Release.Name) (contains "forage" .Release.Name) | trunc 27 | trimSuffix "-" -}}
+{{- end }}
+
+{{- define "forage.release" -}}
+app.kubernetes.io/name: forage
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{/* This and the next take the root and a component's name. */}}
+{{- define "forage.selector" -}}
+{{ include "forage.release" (first .) }}
+app.kubernetes.io/component: {{ last . }}
+{{- end }}
+
+{{- define "forage.metadata" -}}
+{{- $ := first . -}}
+name: {{ include "forage.name" $ }}-{{ last . }}
+labels:
+  {{- include "forage.selector" . | nindent 2 }}
+  app.kubernetes.io/version: {{ $.Chart.AppVersion | quote }}
+  app.kubernetes.io/managed-by: {{ $.Release.Service }}
+  helm.sh/chart: {{ $.Chart.Name }}-{{ $.Chart.Version }}
+{{- end }}
+
+{{- define "forage.host" -}}
+{{ include "forage.name" (first .) }}-{{ last . }}.{{ (first .).Release.Namespace }}.svc
+{{- end }}
+
+{{- define "forage.authSecret" -}}
+{{ .Values.auth.existingSecret | default (printf "%s-auth" (include "forage.name" .)) }}
+{{- end }}
+
+{{- define "forage.tlsSecret" -}}
+{{ .Values.tls.existingSecret | default (printf "%s-tls" (include "forage.name" .)) }}
+{{- end }}
+
+{{/* Every role and learner pool with its settings merged, as JSON by component name. */}}
+{{- define "forage.components" -}}
+{{- $all := dict -}}
+{{- range $role := list "coordinator" "actor" "retriever" "judge" -}}
+{{- $_ := set $all $role (mergeOverwrite (deepCopy $.Values.defaults) (deepCopy (get $.Values $role)) (dict "role" $role)) -}}
+{{- end -}}
+{{- range .Values.learners -}}
+{{- $name := printf "learner-%s" .name -}}
+{{- if hasKey $all $name }}{{ fail (printf "two learner pools are called %s" .name) }}{{ end -}}
+{{- $own := dict "role" "learner" "replicas" .ranks -}}
+{{- $_ := set $all $name (mergeOverwrite (deepCopy $.Values.defaults) (deepCopy $.Values.learnerDefaults) (deepCopy .) $own) -}}
+{{- end -}}
+{{- toJson $all -}}
+{{- end }}
+
+{{/* What every pod has. Takes the root and the component's settings. */}}
+{{- define "forage.podBasics" -}}
+{{- $ := first . -}}
+serviceAccountName: {{ include "forage.name" $ }}-pods
+automountServiceAccountToken: false
+# They would add variables that start with FORAGE_.
+enableServiceLinks: false
+securityContext: {{- toYaml $.Values.podSecurityContext | nindent 2 }}
+imagePullSecrets: {{ toJson $.Values.image.pullSecrets }}
+{{- range $key, $value := pick (last .) "nodeSelector" "tolerations" "affinity" }}
+{{- if $value }}
+{{ $key }}: {{- toYaml $value | nindent 2 }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{- define "forage.containerBasics" -}}
+{{- $ := first . -}}
+{{- $resources := deepCopy ((last .).resources | default dict) -}}
+{{- with (last .).gpus }}{{ $resources = mergeOverwrite $resources (dict "limits" (dict $.Values.gpuResource .)) }}{{ end -}}
+imagePullPolicy: {{ $.Values.image.pullPolicy }}
+resources: {{ toJson $resources }}
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "forage.image" -}}
+{{ .Values.image.repository }}:{{ .Values.image.tag | default .Chart.AppVersion }}
+{{- end }}
+
+{{- define "forage.env" -}}
+{{- range $name, $value := . }}
+- {name: {{ $name | quote }}, value: {{ $value | toString | quote }}}
+{{- end }}
+{{- end }}
+
+{{/* Takes the root and a volume's key in the values. */}}
+{{- define "forage.claim" -}}
+{{- $name := printf "%s-%s" (include "forage.name" (first .)) (kebabcase (last .)) -}}
+persistentVolumeClaim: {claimName: {{ (get (first .).Values (last .)).existingClaim | default $name }}}
+{{- end }}
+
+{{- define "forage.cache" -}}
+{{- if or .Values.modelCache.enabled .Values.modelCache.existingClaim }}{{ include "forage.claim" (list . "modelCache") }}{{ else }}emptyDir: {}{{ end -}}
+{{- end }}
