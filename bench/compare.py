@@ -17,8 +17,8 @@ FORAGE = HERE.parent / "target" / "release" / "forage"
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**36), "MALLOC_MMAP_MAX_": "0"}
 # The fastest settings found for each. docs/performance.md lists those that were tried.
 PEERS = {
-    "shared-prompt": ["with_trl", "--micro-batch", "2"],
-    "search": ["with_trl", "--micro-batch", "2"],
+    "shared-prompt": ["with_trl", "--micro-batch", "1"],
+    "search": ["with_trl", "--micro-batch", "1"],
     "judge": ["with_transformers", "--micro-batch", "1"],
     "decode": ["with_llama_cpp"],
 }
@@ -36,9 +36,9 @@ def measure(command: list[str], environment: dict[str, str]) -> dict[str, Any]:
 def rows(name: str, peer: dict[str, Any], own: dict[str, Any]) -> list[str]:
     memory = f"{peer['peak_memory_mb']} MB | {own['peak_memory_mb']} MB |"
     if rates := [key for key in peer if key.startswith("tokens_per_second_")]:
+        cells = "| {}, {} | {:.0f} tokens/s | {:.0f} tokens/s | {:.2f} | {}"
         return [
-            f"| {name}, {key.rsplit('_')[-1]} | {peer[key]:.0f} tokens/s | {own[key]:.0f} tokens/s | {own[key] / peer[key]:.2f} | {memory}"
-            for key in rates
+            cells.format(name, key.split("_")[-1], peer[key], own[key], own[key] / peer[key], memory) for key in rates
         ]
     theirs, ours = peer["seconds_per_step"], own["seconds_per_step"]
     return [f"| {name} | {theirs:.1f} s | {ours:.1f} s | {theirs / ours:.2f} | {memory}"]

@@ -1,5 +1,6 @@
 # A trial on CPUs, for the quick start and the -small recipes. Memory is what `forage doctor` gives for them, rounded up.
 
+defaults: {scratch: 2Gi}
 coordinator:
   resources: {requests: {cpu: 250m, memory: 1Gi}}
 actor:

@@ -22,7 +22,7 @@ defaults:
   env: {}
   # How long it may take to finish its work once it is told to stop.
   drainSeconds: 600
-  # The limit on its working files. `forage doctor` says what a recipe needs.
+  # The node's disk that it requests for its working files. `forage doctor` says what a recipe needs.
   scratch: 10Gi
   # A recipe, as TOML. Its models are loaded before the role is ready, and kept between jobs.
   preload: ""
@@ -47,8 +47,8 @@ learnerDefaults:
     NCCL_DEBUG: WARN
     NCCL_SOCKET_IFNAME: eth0
     GLOO_SOCKET_IFNAME: eth0
-    # A broken group is Forage's to restart.
-    TORCH_NCCL_ASYNC_ERROR_HANDLING: "0"
+    # A failure in NCCL ends the process, and so restarts the group.
+    TORCH_NCCL_ASYNC_ERROR_HANDLING: "3"
     PYTORCH_ALLOC_CONF: expandable_segments:True
 
 # Serves a judge model for recipes with judge.backend = "openai". It takes the keys of `defaults` too.

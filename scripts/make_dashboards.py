@@ -48,7 +48,9 @@ def of_job(title: str, unit: str, metric: str, description: str) -> Panel:
 def busy(*matchers: str) -> Panel:
     working = rate("time_seconds_total", "role", 'state="busy"', *matchers)
     text = "The share of the time with work in progress, over a role's replicas. The busiest role is the bottleneck."
-    return Panel("Busy time", "percentunit", text, {"{{role}}": f"{working} / {rate('time_seconds_total', 'role', *matchers)}"})
+    return Panel(
+        "Busy time", "percentunit", text, {"{{role}}": f"{working} / {rate('time_seconds_total', 'role', *matchers)}"}
+    )
 
 
 def engine(role: str) -> list[Panel]:
@@ -56,78 +58,170 @@ def engine(role: str) -> list[Panel]:
     reused = rate("engine_tokens_total", "role", own, 'kind="reused"')
     seen = rate("engine_tokens_total", "role", own, 'kind=~"reused|computed"')
     return [
-        Panel(f"Tokens a second: {role}", "short", "Computed, found in the KV cache instead, and drawn.",
-              {"{{kind}}": rate("engine_tokens_total", "kind", own)}),
-        Panel(f"KV cache: {role}", "percentunit", "How full the fullest cache is, and how many tokens it saves.",
-              {"used": level("engine_kv_used_ratio", "role", own), "reused": f"{reused} / {seen}"}),
-        Panel(f"Sequences: {role}", "short", "Those that wait need more KV cache, or more replicas.",
-              {"{{state}}": level("engine_sequences", "state", own, combine="sum")}),
+        Panel(
+            f"Tokens a second: {role}",
+            "short",
+            "Computed, found in the KV cache instead, and drawn.",
+            {"{{kind}}": rate("engine_tokens_total", "kind", own)},
+        ),
+        Panel(
+            f"KV cache: {role}",
+            "percentunit",
+            "How full the fullest cache is, and how many tokens it saves.",
+            {"used": level("engine_kv_used_ratio", "role", own), "reused": f"{reused} / {seen}"},
+        ),
+        Panel(
+            f"Sequences: {role}",
+            "short",
+            "Those that wait need more KV cache, or more replicas.",
+            {"{{state}}": level("engine_sequences", "state", own, combine="sum")},
+        ),
     ]
 
 
 TRAINING = [
-    Panel("Reward", "none", "The last step's mean, and the latest evaluation's.",
-          {"{{job_id}}": level("train_reward", "job_id"), "{{job_id}} held out": level("job_held_out_reward", "job_id")}),
-    Panel("Reward terms", "none", "Each term's mean, before weighting.",
-          {"{{job_id}} {{part}}": level("train_reward_part", "job_id, part")}),
-    of_job("Gain from personalization", "none", "train_personalization_gain",
-           "Reward above that of the answer made without retrieval. Only for recipes with a baseline."),
-    Panel("Progress", "percentunit", "Steps made, of those planned.",
-          {"{{job_id}}": f"{level('job_step', 'job_id')} / {level('job_last_step', 'job_id')}"}),
+    Panel(
+        "Reward",
+        "none",
+        "The last step's mean, and the latest evaluation's.",
+        {"{{job_id}}": level("train_reward", "job_id"), "{{job_id}} held out": level("job_held_out_reward", "job_id")},
+    ),
+    Panel(
+        "Reward terms",
+        "none",
+        "Each term's mean, before weighting.",
+        {"{{job_id}} {{part}}": level("train_reward_part", "job_id, part")},
+    ),
+    of_job(
+        "Gain from personalization",
+        "none",
+        "train_personalization_gain",
+        "Reward above that of the answer made without retrieval. Only for recipes with a baseline.",
+    ),
+    Panel(
+        "Progress",
+        "percentunit",
+        "Steps made, of those planned.",
+        {"{{job_id}}": f"{level('job_step', 'job_id')} / {level('job_last_step', 'job_id')}"},
+    ),
     of_job("Searches per answer", "none", "train_searches", "A fall to 0 means that the policy has stopped searching."),
     of_job("Answer length", "short", "train_answer_tokens", "Tokens that the policy wrote in an episode."),
-    of_job("Valid format", "percentunit", "train_well_formed_ratio", "Episodes that answered with no slip in the tags."),
-    of_job("Tied groups", "percentunit", "train_tied_groups_ratio", "GRPO groups of equal rewards, which teach nothing."),
+    of_job(
+        "Valid format", "percentunit", "train_well_formed_ratio", "Episodes that answered with no slip in the tags."
+    ),
+    of_job(
+        "Tied groups", "percentunit", "train_tied_groups_ratio", "GRPO groups of equal rewards, which teach nothing."
+    ),
     of_job("KL to the reference", "none", "train_kl", "Per token. It should rise slowly."),
     of_job("Entropy", "none", "train_entropy", "Per token. Near 0, the policy has stopped exploring."),
     of_job("Clipped tokens", "percentunit", "train_clipped_ratio", "Always 0 with one optimizer step for each batch."),
     of_job("Gradient norm", "none", "train_gradient_norm", "Before clipping."),
     of_job("Value loss", "none", "train_value_loss", "PPO's critic."),
-    of_job("Sampler against learner", "none", "train_logprob_gap",
-           "The largest gap in an on-policy token's log-probability. Only rounding should show."),
-    Panel("Skipped steps", "ops", "Optimizer steps whose gradient was not finite.",
-          {"{{job_id}}": rate("train_skipped_steps_total", "job_id")}),
+    of_job(
+        "Sampler against learner",
+        "none",
+        "train_logprob_gap",
+        "The largest gap in an on-policy token's log-probability. Only rounding should show.",
+    ),
+    Panel(
+        "Skipped steps",
+        "ops",
+        "Optimizer steps whose gradient was not finite.",
+        {"{{job_id}}": rate("train_skipped_steps_total", "job_id")},
+    ),
 ]
 
 CLUSTER = [
     busy(),
     of_job("Time on the current step", "s", "job_step_age_seconds", "Each tooth is a step or an evaluation."),
-    Panel("Tasks", "short", "Waiting tasks need more actors. With none open, the job waits for its learner.",
-          {"{{job_id}} {{state}}": level("job_tasks", "job_id, state")}),
+    Panel(
+        "Tasks",
+        "short",
+        "Waiting tasks need more actors. With none open, the job waits for its learner.",
+        {"{{job_id}} {{state}}": level("job_tasks", "job_id, state")},
+    ),
     *engine("actor"),
-    Panel("Tokens a second: learner", "short", "All tokens after sharing prefixes, and those trained on.",
-          {"{{kind}}": rate("learner_tokens_total", "kind")}),
-    Panel("Weight sync time", "s", "For a learner to publish a version, and for an actor to load one.",
-          quantiles("weight_sync_seconds", "role")),
-    Panel("Weight sync traffic", "Bps", "What learners publish for each actor, and what all actors download.",
-          {"{{role}}": rate("weight_sync_bytes_total", "role")}),
+    Panel(
+        "Tokens a second: learner",
+        "short",
+        "All tokens after sharing prefixes, and those trained on.",
+        {"{{kind}}": rate("learner_tokens_total", "kind")},
+    ),
+    Panel(
+        "Weight sync time",
+        "s",
+        "For a learner to publish a version, and for an actor to load one.",
+        quantiles("weight_sync_seconds", "role"),
+    ),
+    Panel(
+        "Weight sync traffic",
+        "Bps",
+        "What learners publish for each actor, and what all actors download.",
+        {"{{role}}": rate("weight_sync_bytes_total", "role")},
+    ),
     of_job("Staleness", "short", "train_staleness_steps", "How many versions a step's oldest group was behind."),
     Panel("Jobs", "short", "By state.", {"{{state}}": level("jobs", "state")}),
-    Panel("Workers", "short", "Those that the leader hears from. There should be one leader.",
-          {"{{worker}}": level("workers", "worker"), "leader": level("leader", "role", combine="sum")}),
-    Panel("Expired leases", "ops", "Tasks taken back from actors that died or took too long.",
-          {"leases": rate("expired_leases_total", "role")}),
-    Panel("RPC errors", "reqps", "A standby coordinator answers Unavailable until its callers find the leader.",
-          {"{{method}} {{code}}": rate("rpc_total", "method, code", 'code!="Ok"')}),
+    Panel(
+        "Workers",
+        "short",
+        "Those that the leader hears from. There should be one leader.",
+        {"{{worker}}": level("workers", "worker"), "leader": level("leader", "role", combine="sum")},
+    ),
+    Panel(
+        "Expired leases",
+        "ops",
+        "Tasks taken back from actors that died or took too long.",
+        {"leases": rate("expired_leases_total", "role")},
+    ),
+    Panel(
+        "RPC errors",
+        "reqps",
+        "A standby coordinator answers Unavailable until its callers find the leader.",
+        {"{{method}} {{code}}": rate("rpc_total", "method, code", 'code!="Ok"')},
+    ),
     Panel("Memory", "bytes", "Resident, in each role's largest process.", {"{{role}}": level("memory_bytes", "role")}),
-    Panel("GPU use", "percent", "From NVIDIA's DCGM exporter, if it is installed.",
-          {"{{Hostname}} {{gpu}}": "max by (Hostname, gpu) (DCGM_FI_DEV_GPU_UTIL)"}),
-    Panel("GPU memory", "mbytes", "From NVIDIA's DCGM exporter, if it is installed.",
-          {"{{Hostname}} {{gpu}}": "max by (Hostname, gpu) (DCGM_FI_DEV_FB_USED)"}),
+    Panel(
+        "GPU use",
+        "percent",
+        "From NVIDIA's DCGM exporter, if it is installed.",
+        {"{{Hostname}} {{gpu}}": "max by (Hostname, gpu) (DCGM_FI_DEV_GPU_UTIL)"},
+    ),
+    Panel(
+        "GPU memory",
+        "mbytes",
+        "From NVIDIA's DCGM exporter, if it is installed.",
+        {"{{Hostname}} {{gpu}}": "max by (Hostname, gpu) (DCGM_FI_DEV_FB_USED)"},
+    ),
 ]
 
 UNSCORED = rate("answers_total", "job_id", 'outcome="unscored"')
 SERVICES = 'role=~"judge|retriever"'
 JUDGE_AND_RETRIEVAL = [
-    Panel("Judge latency", "s", "For one group's answers, on every aspect.",
-          quantiles("rpc_duration_seconds", "method", 'role="judge"')),
-    Panel("Retrieval latency", "s", "Search is one query. PutProfile indexes a profile.",
-          quantiles("rpc_duration_seconds", "method", 'role="retriever"')),
-    Panel("Unscored answers", "percentunit", "Those that failed every try. They are left out of training.",
-          {"{{job_id}}": f"{UNSCORED} / {rate('answers_total', 'job_id')}"}),
+    Panel(
+        "Judge latency",
+        "s",
+        "For one group's answers, on every aspect.",
+        quantiles("rpc_duration_seconds", "method", 'role="judge"'),
+    ),
+    Panel(
+        "Retrieval latency",
+        "s",
+        "Search is one query. PutProfile indexes a profile.",
+        quantiles("rpc_duration_seconds", "method", 'role="retriever"'),
+    ),
+    Panel(
+        "Unscored answers",
+        "percentunit",
+        "Those that failed every try. They are left out of training.",
+        {"{{job_id}}": f"{UNSCORED} / {rate('answers_total', 'job_id')}"},
+    ),
     *engine("judge"),
-    Panel("Calls", "reqps", "By method and outcome.", {"{{method}} {{code}}": rate("rpc_total", "method, code", SERVICES)}),
-    Panel("Answers", "ops", "Scored and unscored.", {"{{job_id}} {{outcome}}": rate("answers_total", "job_id, outcome")}),
+    Panel(
+        "Calls", "reqps", "By method and outcome.", {"{{method}} {{code}}": rate("rpc_total", "method, code", SERVICES)}
+    ),
+    Panel(
+        "Answers", "ops", "Scored and unscored.", {"{{job_id}} {{outcome}}": rate("answers_total", "job_id, outcome")}
+    ),
     busy(SERVICES),
 ]
 
@@ -141,7 +235,13 @@ def selector(name: str, query: str) -> dashboard.QueryVariable:
 def render(name: str, title: str, panels: list[Panel]) -> str:
     board = dashboard.Dashboard(f"Forage: {title}").uid(f"forage-{name}").tags(["forage"])
     board.refresh("30s").time("now-3h", "now").tooltip(models.DashboardCursorSync.CROSSHAIR)
-    board.link(dashboard.DashboardLink("Forage").type(models.DashboardLinkType.DASHBOARDS).tags(["forage"]).include_vars(True).keep_time(True))
+    board.link(
+        dashboard.DashboardLink("Forage")
+        .type(models.DashboardLinkType.DASHBOARDS)
+        .tags(["forage"])
+        .include_vars(True)
+        .keep_time(True)
+    )
     board.with_variable(dashboard.DatasourceVariable("source").label("Data source").type("prometheus"))
     board.with_variable(selector("namespace", "label_values(forage_leader, namespace)"))
     board.with_variable(selector("job", 'label_values(forage_job_step{namespace=~"$namespace"}, job_id)'))
@@ -156,7 +256,11 @@ def render(name: str, title: str, panels: list[Panel]) -> str:
 
 def main() -> None:
     register_default_plugins()
-    boards = [("training", "training", TRAINING), ("cluster", "cluster", CLUSTER), ("services", "judge and retrieval", JUDGE_AND_RETRIEVAL)]
+    boards = [
+        ("training", "training", TRAINING),
+        ("cluster", "cluster", CLUSTER),
+        ("services", "judge and retrieval", JUDGE_AND_RETRIEVAL),
+    ]
     for name, title, panels in boards:
         path, text = FOLDER / f"{name}.json", render(name, title, panels)
         if "--check" not in sys.argv:

@@ -18,13 +18,20 @@ from . import DECODE_PROMPT, NEW_TOKENS, SEQUENCES, decode_rates, parser, report
 def convert(name: str, path: Path) -> int:
     """Writes the weights with no tokenizer, and returns the size of the vocabulary."""
     config = json.loads(Path(hf_hub_download(name, "config.json")).read_text())
-    writer, names = gguf.GGUFWriter(path, "llama"), gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
+    writer, names = (
+        gguf.GGUFWriter(path, "llama"),
+        gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"]),
+    )
     writer.add_tokenizer_model("none")
     for add, key in [
-        (writer.add_vocab_size, "vocab_size"), (writer.add_context_length, "max_position_embeddings"),
-        (writer.add_embedding_length, "hidden_size"), (writer.add_feed_forward_length, "intermediate_size"),
-        (writer.add_block_count, "num_hidden_layers"), (writer.add_head_count, "num_attention_heads"),
-        (writer.add_head_count_kv, "num_key_value_heads"), (writer.add_layer_norm_rms_eps, "rms_norm_eps"),
+        (writer.add_vocab_size, "vocab_size"),
+        (writer.add_context_length, "max_position_embeddings"),
+        (writer.add_embedding_length, "hidden_size"),
+        (writer.add_feed_forward_length, "intermediate_size"),
+        (writer.add_block_count, "num_hidden_layers"),
+        (writer.add_head_count, "num_attention_heads"),
+        (writer.add_head_count_kv, "num_key_value_heads"),
+        (writer.add_layer_norm_rms_eps, "rms_norm_eps"),
         (writer.add_rope_freq_base, "rope_theta"),
     ]:
         add(config[key])
@@ -33,7 +40,9 @@ def convert(name: str, path: Path) -> int:
         if "q_proj" in key or "k_proj" in key:
             # llama.cpp rotates neighbouring coordinates, where transformers rotates the two halves.
             tensor = tensor.view(-1, 2, half_head, tensor.shape[1]).transpose(1, 2).reshape(tensor.shape)
-        writer.add_tensor(names.get_name(key, [".weight"]), (tensor.half() if tensor.dim() == 2 else tensor.float()).numpy())
+        writer.add_tensor(
+            names.get_name(key, [".weight"]), (tensor.half() if tensor.dim() == 2 else tensor.float()).numpy()
+        )
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
@@ -69,7 +78,9 @@ def main() -> None:
             batch.n_seq_id[index], batch.seq_id[index][0], batch.logits[index] = 1, sequence, offset == length - 1
         if llama.llama_decode(context, batch) != 0:
             raise RuntimeError("llama.cpp could not decode")
-        return [[llama.llama_sampler_sample(sampler, context, last)] for last in range(length - 1, batch.n_tokens, length)]
+        return [
+            [llama.llama_sampler_sample(sampler, context, last)] for last in range(length - 1, batch.n_tokens, length)
+        ]
 
     def generate(count: int) -> None:
         llama.llama_memory_clear(llama.llama_get_memory(contexts[count]), False)

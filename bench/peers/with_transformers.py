@@ -16,7 +16,9 @@ def load(arguments: Namespace) -> Any:
     dtype = {"f32": torch.float32, "bf16": torch.bfloat16}[arguments.dtype]
     if arguments.shape:
         with torch.device(arguments.device):
-            return AutoModelForCausalLM.from_config(AutoConfig.for_model(**json.loads(arguments.shape)), dtype=dtype).eval()
+            return AutoModelForCausalLM.from_config(
+                AutoConfig.for_model(**json.loads(arguments.shape)), dtype=dtype
+            ).eval()
     return AutoModelForCausalLM.from_pretrained(arguments.model, dtype=dtype).to(arguments.device)
 
 
@@ -26,7 +28,9 @@ def tokens(model: Any, rows: int, length: int) -> torch.Tensor:
 
 def generate(model: Any, prompts: torch.Tensor) -> torch.Tensor:
     lengths = {"max_new_tokens": NEW_TOKENS, "min_new_tokens": NEW_TOKENS}
-    return model.generate(prompts, attention_mask=torch.ones_like(prompts), do_sample=True, top_k=0, pad_token_id=0, **lengths)
+    return model.generate(
+        prompts, attention_mask=torch.ones_like(prompts), do_sample=True, top_k=0, pad_token_id=0, **lengths
+    )
 
 
 @torch.inference_mode()

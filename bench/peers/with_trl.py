@@ -35,6 +35,7 @@ def main() -> None:
     options = parser(__doc__, ["shared-prompt", "search"])
     options.add_argument("--micro-batch", type=int, default=2, choices=[1, 2, 5, 10])
     options.add_argument("--continuous-batching", action="store_true")
+    options.add_argument("--cache", help="such as static")
     options.add_argument("--gradient-checkpointing", action="store_true")
     arguments = options.parse_args()
     os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
@@ -43,7 +44,11 @@ def main() -> None:
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     # Each of these is one token, so a prompt's length is exact.
-    words = [text for text in map(tokenizer.decode, range(1000, 9000)) if text[0] == " " and text[1:].isalpha() and text.isascii()]
+    words = [
+        text
+        for text in map(tokenizer.decode, range(1000, 9000))
+        if text[0] == " " and text[1:].isalpha() and text.isascii()
+    ]
     prompts = ["".join(random.choices(words, k=256 if searches else 512)) for _ in range(steps * GROUPS)]
     turn_tokens, generated = TURN_TOKENS if searches else NEW_TOKENS, []
 
@@ -55,7 +60,10 @@ def main() -> None:
         for turn in range(TURNS):
             written = trainer._generate_single_turn([a + b for a, b in zip(starts, rests, strict=True)], None, {}, 1)[0]
             observed = OBSERVATION_TOKENS * (turn < TURNS - 1)
-            rests = [rest + own + random.choices(range(1000, 9000), k=observed) for rest, own in zip(rests, written, strict=True)]
+            rests = [
+                rest + own + random.choices(range(1000, 9000), k=observed)
+                for rest, own in zip(rests, written, strict=True)
+            ]
             mask += [1] * TURN_TOKENS + [0] * observed
         return {"prompt_ids": starts, "completion_ids": rests, "logprobs": None, "env_mask": [mask] * len(starts)}
 
@@ -70,19 +78,36 @@ def main() -> None:
     never = {"eos_token_id": model.config.vocab_size}
     with tempfile.TemporaryDirectory() as scratch:
         settings = GRPOConfig(
-            output_dir=scratch, use_cpu=True, bf16=False, max_steps=steps, beta=0.001, learning_rate=1e-6,
-            num_generations=GROUP_SIZE, max_completion_length=turn_tokens, generation_kwargs=never,
+            output_dir=scratch,
+            use_cpu=True,
+            bf16=False,
+            max_steps=steps,
+            beta=0.001,
+            learning_rate=1e-6,
+            num_generations=GROUP_SIZE,
+            max_completion_length=turn_tokens,
+            generation_kwargs=never,
+            cache_implementation=arguments.cache,
             per_device_train_batch_size=arguments.micro_batch,
             gradient_accumulation_steps=GROUPS * GROUP_SIZE // arguments.micro_batch,
             gradient_checkpointing=arguments.gradient_checkpointing,
             use_transformers_continuous_batching=arguments.continuous_batching,
             transformers_continuous_batching_config={"num_blocks": 64, "max_batch_tokens": 512},
-            save_strategy="no", logging_strategy="no", report_to="none", disable_tqdm=True,
+            save_strategy="no",
+            logging_strategy="no",
+            report_to="none",
+            disable_tqdm=True,
         )
         clock, adapter = Clock(), LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
         trainer = GRPOTrainer(
-            model=model, processing_class=tokenizer, reward_funcs=reward, args=settings, peft_config=adapter,
-            train_dataset=Dataset.from_dict({"prompt": prompts}), rollout_func=play if searches else None, callbacks=[clock],
+            model=model,
+            processing_class=tokenizer,
+            reward_funcs=reward,
+            args=settings,
+            peft_config=adapter,
+            train_dataset=Dataset.from_dict({"prompt": prompts}),
+            rollout_func=play if searches else None,
+            callbacks=[clock],
         )
         # TRL would still cut a turn at the tokenizer's end token, which is an ordinary one here.
         trainer.eos_token_ids = [model.config.vocab_size]

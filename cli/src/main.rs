@@ -49,6 +49,8 @@ use crate::progress::Progress;
 async fn until_stopped(command: Command) -> Result<(), Failure> {
     let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::run)?;
     let mut terminate = signal(SignalKind::terminate()).map_err(Failure::run)?;
+    #[cfg(feature = "engine")]
+    forage_model::shim::accept_termination();
     let progress = Progress::new(command.role()).map_err(Failure::input)?;
     let (farewell, draining) = (command.farewell(), CancellationToken::new());
     let (runtime, drain, bar) = (tokio::runtime::Handle::current(), draining.clone(), progress.clone());

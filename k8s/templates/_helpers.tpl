@@ -1,6 +1,6 @@
 {{/* Short enough for a pool's name and a StatefulSet's own suffixes. */}}
 {{- define "forage.name" -}}
-{{- ternary .Release.Name (printf "%s-forage" .Release.Name) (contains "forage" .Release.Name) | trunc 27 | trimSuffix "-" -}}
+{{- ternary .Release.Name (printf "%s-forage" .Release.Name) (contains "forage" .Release.Name) | trunc 24 | trimSuffix "-" -}}
 {{- end }}
 
 {{- define "forage.release" -}}
@@ -43,7 +43,8 @@ labels:
 {{- $_ := set $all $role (mergeOverwrite (deepCopy $.Values.defaults) (deepCopy (get $.Values $role)) (dict "role" $role)) -}}
 {{- end -}}
 {{- range .Values.learners -}}
-{{- $name := printf "learner-%s" .name -}}
+{{- /* A pool with another number of ranks is another pool. A rolling update could not take it there. */ -}}
+{{- $name := printf "learner-%s-x%d" .name (int .ranks) -}}
 {{- if hasKey $all $name }}{{ fail (printf "two learner pools are called %s" .name) }}{{ end -}}
 {{- $own := dict "role" "learner" "replicas" .ranks -}}
 {{- $_ := set $all $name (mergeOverwrite (deepCopy $.Values.defaults) (deepCopy $.Values.learnerDefaults) (deepCopy .) $own) -}}
@@ -70,6 +71,7 @@ imagePullSecrets: {{ toJson $.Values.image.pullSecrets }}
 {{- define "forage.containerBasics" -}}
 {{- $ := first . -}}
 {{- $resources := deepCopy ((last .).resources | default dict) -}}
+{{- with (last .).scratch }}{{ $resources = merge $resources (dict "requests" (dict "ephemeral-storage" .)) }}{{ end -}}
 {{- with (last .).gpus }}{{ $resources = mergeOverwrite $resources (dict "limits" (dict $.Values.gpuResource .)) }}{{ end -}}
 imagePullPolicy: {{ $.Values.image.pullPolicy }}
 resources: {{ toJson $resources }}

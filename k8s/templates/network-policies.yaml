@@ -1,7 +1,9 @@
 {{- if .Values.networkPolicy.enabled }}
 {{- /* Who may call each component, and on which port. Ranks use any, and only among themselves. */}}
 {{- $callers := dict "actor" list "retriever" (list "actor" 50051) "judge" (list "actor" 50051) "coordinator" (list "" 50051) }}
-{{- range .Values.learners }}{{ $_ := set $callers (print "learner-" .name) (list (print "learner-" .name) 0) }}{{ end }}
+{{- range $name, $own := include "forage.components" . | fromJson }}
+{{- if eq $own.role "learner" }}{{ $_ := set $callers $name (list $name 0) }}{{ end }}
+{{- end }}
 {{- if not .Values.redis.existingSecret }}{{ $_ := set $callers "redis" (list "coordinator" 6379) }}{{ end }}
 {{- if .Values.vllm.enabled }}{{ $_ := set $callers "vllm" (list "judge" 8000) }}{{ end }}
 {{- range $name, $caller := $callers }}

@@ -1,5 +1,7 @@
 //! A model as the learner runs it: a decoder that is trained itself, or a frozen one with an adapter.
 
+use std::collections::BTreeSet;
+
 use forage_core::recipe::Recipe;
 use forage_core::seed::Seed;
 use forage_model::Result;
@@ -62,13 +64,18 @@ impl Body {
         units
     }
 
+    pub(crate) fn pass(&self, batch: &MicroBatch) -> Pass<'static> {
+        let rows: BTreeSet<usize> = batch.predictions.iter().map(|prediction| prediction.row).collect();
+        self.decoder.pass(&batch.segments).read_at(self.decoder.placement.indices(rows))
+    }
+
     pub(crate) fn layer(&self, index: usize, hidden: &Tensor, pass: &Pass) -> Tensor {
         self.decoder.layer(index, hidden, self.adapter.as_ref().map(|adapter| adapter.layer(index)).as_ref(), pass)
     }
 
-    /// The last layer's output, with no gradient.
+    /// The last layer's output at the rows that predict, with no gradient.
     pub fn forward(&self, batch: &MicroBatch) -> Tensor {
         let lora = self.adapter.as_ref().map(Adapter::frozen);
-        self.decoder.forward(&batch.tokens, lora.as_deref(), &self.decoder.pass(&batch.segments))
+        self.decoder.forward(&batch.tokens, lora.as_deref(), &self.pass(batch))
     }
 }

@@ -26,7 +26,7 @@ impl<'a> Tape<'a> {
             * decoder.placement.kind.elt_size_in_bytes();
         let first_kept = config.layers.saturating_sub(activation_bytes / layer_bytes);
 
-        let (pass, embedded) = (decoder.pass(&batch.segments), decoder.embed(&batch.tokens));
+        let (pass, embedded) = (body.pass(batch), decoder.embed(&batch.tokens));
         let (mut hidden, mut layers) = (embedded.detach(), Vec::new());
         for index in 0..config.layers {
             let (input, kept) = (hidden.detach().set_requires_grad(true), index >= first_kept);

@@ -19,6 +19,8 @@ using CreateNccl = c10d::Backend* (*)(const Store&, int, int, std::chrono::milli
 
 // Ranks wait in a collective for their next job. Heartbeats find a dead one, not this.
 constexpr std::chrono::hours kPatience(24 * 20);
+// They wait in NCCL only within a step. When this passes, libtorch ends the process.
+constexpr std::chrono::hours kNcclPatience(1);
 
 enum Operation : int { kSum, kMax, kBroadcast, kReduceScatter, kAllGather };
 
@@ -85,7 +87,7 @@ Backend* forage_nccl_open(const Store* store, int rank, int size, const char* li
   return caught([&] {
     static const CreateNccl create = load_nccl(library, library_size);
     const Store own = c10::make_intrusive<c10d::PrefixStore>("nccl", *store);
-    return new Backend(Backend::reclaim(create(own, rank, size, kPatience)));
+    return new Backend(Backend::reclaim(create(own, rank, size, kNcclPatience)));
   });
 }
 

@@ -74,3 +74,12 @@ fn parse_device(name: &str) -> std::result::Result<Device, String> {
         count => Err(format!("this machine has {count} CUDA devices")),
     }
 }
+
+/// On most CPUs libtorch multiplies bf16 tens of times slower than f32. Widening first gives the same f32 sums.
+pub(crate) fn emulates_bf16(tensor: &Tensor) -> bool {
+    #[cfg(target_arch = "x86_64")]
+    let is_native = is_x86_feature_detected!("avx512bf16");
+    #[cfg(not(target_arch = "x86_64"))]
+    let is_native = false;
+    !is_native && tensor.device() == Device::Cpu && tensor.kind() == Kind::BFloat16
+}

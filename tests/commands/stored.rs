@@ -3,8 +3,10 @@
 use std::fs;
 
 use forage_coordinator::state::{Cluster, Timing};
+use forage_core::task::Artifact;
 use forage_learner::Trainer;
 use forage_model::tensors;
+use forage_service::bundle::{self, Listing, Patch};
 use serde_json::Value;
 use tch::Tensor;
 
@@ -56,4 +58,41 @@ fn a_checkpoint_of_a_newer_format_is_refused() {
     checkpoint.insert("format".into(), Tensor::from_slice(&[2.0]));
     let refusal = trainer.load_checkpoint(&checkpoint).unwrap_err();
     assert_eq!(refusal.to_string(), "the checkpoint has format 2, and this version of Forage reads only format 1");
+}
+
+fn sample_of_full_tuning() -> Project {
+    let project = sample();
+    copy_folder(&in_project("tests/fixtures/format-1-full"), &project.path(""));
+    for file in ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
+        .into_iter()
+        .filter(|file| tiny_folder().path.join(file).exists())
+    {
+        fs::copy(tiny_folder().path.join(file), project.path("speck").join(file)).unwrap();
+    }
+    project
+}
+
+#[test]
+fn a_fully_tuned_run_of_format_1_resumes_and_its_patches_apply() {
+    let project = sample_of_full_tuning();
+    let blob =
+        |artifact: &Artifact| fs::read(project.path("full/state/jobs/run/blobs").join(&artifact.sha256)).unwrap();
+    let blobs = fs::read_dir(project.path("full/state/jobs/run/blobs")).unwrap().flatten();
+    let entries = blobs
+        .filter_map(|file| Listing::parse(&fs::read(file.path()).unwrap()).ok())
+        .flat_map(|listing| listing.files.into_values());
+    let patched: Vec<_> = entries.filter(|entry| entry.patches.len() == 1).collect();
+    assert!(!patched.is_empty());
+    for entry in patched {
+        let (Patch { base, patch }, mut result) = (&entry.patches[0], Vec::new());
+        bundle::patch::apply(base, &blob(base)[..], &blob(patch), |chunk| {
+            std::io::Write::write_all(&mut result, chunk)
+        })
+        .unwrap();
+        assert_eq!(Artifact::of(&result), entry.content);
+    }
+
+    let stderr = project.succeed(&["train", "full.toml", "--out", "full", "--set", "train.steps=3"]).stderr;
+    assert!(stderr.contains("Resuming full") && !stderr.contains("passing over"), "{stderr}");
+    assert_eq!(column(&project.lines("full/metrics.jsonl"), "step"), [1.0, 2.0, 3.0]);
 }

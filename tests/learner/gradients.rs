@@ -151,10 +151,15 @@ fn the_cpu_kernels_gradients_match_libtorchs_in_other_shapes() {
             let mut recipe = Recipe::default();
             recipe.warm_start.steps = 2;
             let mut trainer = Trainer::new(recipe.into(), decoder).unwrap();
+            let mut weights = trainer.policy().weights();
+            weights.values_mut().for_each(|each| {
+                *each = (Tensor::arange(each.numel() as i64, tch::kind::FLOAT_CPU).sin() / 20).view_as(each)
+            });
+            trainer.load_weights(&weights).unwrap();
             trainer.gradient(1, &groups).unwrap();
             trainer.policy().gradients()
         });
-        for (name, expected) in plain.iter().filter(|(name, _)| name.contains("lora_B")) {
+        for (name, expected) in &plain {
             let error = ((&fused[name] - expected).norm() / expected.norm()).double_value(&[]);
             assert!(error < 1e-4, "{family} {name}: {error}");
         }

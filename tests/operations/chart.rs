@@ -68,17 +68,11 @@ impl Node {
         let (home, container, probes) =
             (self.root.join(format!("{component}-{index}")), &pod["containers"][0], free_port());
         let mut changes = vec![
-            ("forage-learner-main-0.forage-learner-main.lab.svc".to_owned(), "127.0.0.1".to_owned()),
-            ("29500".into(), self.ports["learner-main"].to_string()),
+            ("forage-learner-main-x2-0.forage-learner-main-x2.lab.svc".to_owned(), "127.0.0.1".to_owned()),
+            ("29500".into(), self.ports["ranks"].to_string()),
             ("eth0".into(), "lo".into()),
             ("0.0.0.0:9090".into(), format!("127.0.0.1:{probes}")),
-            (
-                "0.0.0.0:50051".into(),
-                format!(
-                    "127.0.0.1:{}",
-                    self.ports.get(component).filter(|_| component != "learner-main").unwrap_or(&0)
-                ),
-            ),
+            ("0.0.0.0:50051".into(), format!("127.0.0.1:{}", self.ports.get(component).unwrap_or(&0))),
             ("0.0.0.0".into(), "127.0.0.1".into()),
             ("forage-redis.lab.svc".into(), "127.0.0.1".into()),
             ("6379".into(), self.ports["redis"].to_string()),
@@ -133,7 +127,7 @@ fn the_charts_containers_complete_a_job() {
     // The rig only lends its recipe and data.
     let project = &Rig::new(6).project;
     let flags = "--values k8s/values-cpu.yaml --set learners[0].name=main,learners[0].ranks=2,tls.enabled=true,tls.mutual=true,indexes.enabled=true,allow.prompts=true";
-    let ports = ["coordinator", "retriever", "judge", "redis", "learner-main"].map(|name| (name, free_port())).into();
+    let ports = ["coordinator", "retriever", "judge", "redis", "ranks"].map(|name| (name, free_port())).into();
     let (node, mut processes) = (Node { manifests: render(flags), root: project.path("pods"), ports }, Vec::new());
     let helm_test = || run(&mut node.command("test", &object(&node.manifests, "Pod", "forage-test")["spec"], 0).0);
 

@@ -9,7 +9,7 @@ use crate::cluster::rig::{Process, free_port, token, tool, wait_until};
 use crate::project::{Outcome, Project, run};
 
 struct Kubernetes {
-    _processes: [Process; 2],
+    processes: [Process; 2],
     project: Project,
 }
 
@@ -22,7 +22,9 @@ impl Kubernetes {
                 tool(program).args(flags.split_whitespace()).current_dir(project.path("")).stderr(log).spawn().unwrap(),
             )
         };
-        project.write("key.pem", &rcgen::KeyPair::generate().unwrap().serialize_pem());
+        let key = rcgen::KeyPair::generate().unwrap();
+        project.write("key.pem", &key.serialize_pem());
+        project.write("public.pem", &key.public_key_pem());
         project.write("tokens.csv", &format!("{},admin,admin,system:masters", token("admin")));
         let security = json!({
             "apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration",
@@ -49,11 +51,15 @@ impl Kubernetes {
         let server = format!(
             "--etcd-servers={client} --bind-address=127.0.0.1 --advertise-address=127.0.0.1 --secure-port={port} --cert-dir=certificates
              --endpoint-reconciler-type=none --service-cluster-ip-range=10.0.0.0/24 --token-auth-file=tokens.csv
-             --service-account-issuer=https://127.0.0.1 --service-account-key-file=key.pem --service-account-signing-key-file=key.pem
+             --service-account-issuer=https://127.0.0.1 --service-account-key-file=public.pem --service-account-signing-key-file=key.pem
              --admission-control-config-file=admission.json --disable-admission-plugins=StorageObjectInUseProtection"
         );
-        let kubernetes = Self { _processes: [start("etcd", etcd), start("kube-apiserver", server)], project };
-        wait_until("the API server answers", || (kubernetes.helm("list").status == Some(0)).then_some(()));
+        let mut kubernetes = Self { processes: [start("etcd", etcd), start("kube-apiserver", server)], project };
+        wait_until("the API server answers", || {
+            let log = || std::fs::read_to_string(kubernetes.project.path("kube-apiserver.log")).unwrap();
+            assert_eq!(kubernetes.processes[1].0.try_wait().unwrap(), None, "{}", log());
+            (kubernetes.helm("list").status == Some(0)).then_some(())
+        });
         kubernetes
     }
 

@@ -95,6 +95,7 @@ fn every_dashboard_query_has_data_from_real_jobs() {
         run(tool("promtool").args(["check", "metrics"]).stdin(File::open(rig.project.path("page")).unwrap())).success();
         assert!(!page.contains(SECRET_FACT));
         let names = page.lines().filter_map(|line| line.strip_prefix("# TYPE forage_")?.split(' ').next());
+        let names = names.map(|name| name.trim_end_matches("_total"));
         names.for_each(|name| assert!(manual.contains(&format!("`{name}`")), "docs/monitoring.md lacks {name}"));
     }
     rig.finish(&ppo, "ppo");

@@ -7,15 +7,15 @@ mod plan;
 
 use std::path::PathBuf;
 
-use forage_core::recipe::{Dtype, JudgeBackend, Recipe, Use};
+use forage_core::recipe::Use;
 use forage_data::RecipeSource;
-use forage_model::placement::Placement;
 use serde_json::{Value, json};
 
 use self::check::Check;
 use self::machine::Machine;
 use self::plan::{Line, Planner, Room};
 use crate::failure::Failure;
+use crate::intake::require_devices;
 use crate::output::{print, table};
 
 const USUAL_CARD_GB: f64 = 80.0;
@@ -30,6 +30,9 @@ pub struct Arguments {
     /// How many ranks the learner has
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..))]
     ranks: u16,
+    /// The job is to start from another's checkpoint, which it keeps as its reference
+    #[arg(long, requires = "recipe")]
+    branch: bool,
     /// Plan for other machines, with GPUs of this size
     #[arg(long, value_name = "GB", requires = "recipe")]
     card_gb: Option<u16>,
@@ -41,10 +44,12 @@ pub struct Arguments {
     json: bool,
 }
 
-pub async fn run(Arguments { recipe, set, ranks, card_gb, check, json }: Arguments) -> Result<(), Failure> {
+pub async fn run(Arguments { recipe, set, ranks, branch, card_gb, check, json }: Arguments) -> Result<(), Failure> {
     let (machine, mut roles, mut embedded) = (Machine::this(), Vec::new(), None);
-    let recipe = recipe.map(|path| RecipeSource::Toml(&path).load(&set, Use::Settings)).transpose()?;
-    if let Some(recipe) = &recipe {
+    let mut recipe = recipe.map(|path| RecipeSource::Toml(&path).load(&set, Use::Settings)).transpose()?;
+    if let Some(recipe) = &mut recipe {
+        // A warm start leaves a reference of its own just as a branch does.
+        recipe.warm_start.steps += u32::from(branch);
         if recipe.model.name.is_empty() {
             return Err(Failure::input("model.name is missing: give a hub id or a folder"));
         }
@@ -59,22 +64,13 @@ pub async fn run(Arguments { recipe, set, ranks, card_gb, check, json }: Argumen
         false => describe(&machine, &roles, embedded.as_ref(), &checks),
     });
 
-    recipe.iter().filter(|_| card_gb.is_none()).try_for_each(require_devices)?;
+    let found = recipe.iter().filter(|_| card_gb.is_none()).try_for_each(require_devices);
+    found.map_err(|cause| Failure::input(format!("{cause}. To plan for other machines, give --card-gb")))?;
     match (roles.iter().find(|line| !line.fits), checks.iter().find(|check| !check.passes())) {
         (Some(line), _) => Err(Failure::run(format!("the {} does not fit", line.role))),
         (_, Some(check)) => Err(Failure::run(format!("the device differs from the CPU: {}", check.name))),
         _ => Ok(()),
     }
-}
-
-fn require_devices(recipe: &Recipe) -> Result<(), Failure> {
-    let judges =
-        recipe.judges().filter(|(_, judge)| judge.backend != JudgeBackend::Openai).map(|(_, judge)| &judge.device);
-    let mut devices = judges
-        .chain([&recipe.model.device])
-        .chain(recipe.retrieval.needs_encoder().then_some(&recipe.retrieval.device));
-    let found = devices.try_for_each(|device| Placement::new(device, Dtype::F32).map(drop));
-    found.map_err(|cause| Failure::input(format!("{cause}. To plan for other machines, give --card-gb")))
 }
 
 fn describe(machine: &Machine, roles: &[Line], embedded: Option<&Line>, checks: &[Check]) -> String {

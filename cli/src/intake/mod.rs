@@ -9,9 +9,10 @@ use std::sync::Arc;
 use forage_coordinator::admission::{Intake, Prepared};
 use forage_core::episode::Protocol;
 use forage_core::job::{DataFile, JobSpec};
-use forage_core::recipe::Recipe;
+use forage_core::recipe::{Dtype, JudgeBackend, Recipe};
 use forage_core::task::Artifact;
 use forage_data::{DataError, Shelf};
+use forage_model::ModelError;
 use forage_model::decoder::{DecoderConfig, peft_config, read_peft};
 use forage_model::hub::ModelFolder;
 use forage_model::placement::{Placement, kind_of};
@@ -29,8 +30,20 @@ pub fn for_coordinator() -> Intake {
     Arc::new(|recipe| Box::pin(async { prepare(recipe, || {}).await.map_err(Failure::into_cause) }))
 }
 
+/// It also loads CUDA if that is wanted, which must come before libtorch first computes.
+pub fn require_devices(recipe: &Recipe) -> Result<(), ModelError> {
+    let judges =
+        recipe.judges().filter(|(_, judge)| judge.backend != JudgeBackend::Openai).map(|(_, judge)| &judge.device);
+    let encoder = recipe.retrieval.needs_encoder().then_some(&recipe.retrieval.device);
+    [&recipe.model.device]
+        .into_iter()
+        .chain(judges)
+        .chain(encoder)
+        .try_for_each(|device| Placement::new(device, Dtype::F32).map(drop))
+}
+
 pub async fn for_this_machine(recipe: Recipe, progress: &Progress) -> Result<Prepared, Failure> {
-    Placement::of(&recipe.model)?;
+    require_devices(&recipe)?;
     for (term, url) in recipe.rewards.iter().filter_map(|term| Some((term.metric(), term.url.as_ref()?))) {
         client::check_reward(url).await.map_err(|cause| Failure::input(format!("{term}: {cause}")))?;
     }

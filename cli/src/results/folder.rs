@@ -1,7 +1,8 @@
 //! A run's folder.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{BufWriter, Write};
+use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
@@ -88,25 +89,23 @@ impl RunFolder {
         drop(fs::remove_dir_all(self.staged(name)));
     }
 
-    /// Replaces an earlier export's files, and leaves any others that someone has put beside them.
-    pub fn finish_export(&self, name: &str) -> Result<(), Failure> {
+    /// Replaces an earlier export's files, and leaves any others that someone has put beside them. Returns their names.
+    pub fn finish_export(&self, name: &str) -> Result<Vec<OsString>, Failure> {
         let (staged, target) = (self.staged(name), self.0.join(name));
         let moved = || {
+            let files = staged.read_dir()?.map(|file| Ok(file?.file_name())).collect::<io::Result<Vec<_>>>()?;
             if !target.exists() {
-                return fs::rename(&staged, &target);
+                return fs::rename(&staged, &target).map(|()| files);
             }
-            staged
-                .read_dir()?
-                .try_for_each(|file| file.and_then(|file| fs::rename(file.path(), target.join(file.file_name()))))?;
-            fs::remove_dir(&staged)
+            files.iter().try_for_each(|file| fs::rename(staged.join(file), target.join(file)))?;
+            fs::remove_dir(&staged).map(|()| files)
         };
         moved().map_err(|cause| Failure::in_file(&target, cause))
     }
 
-    /// Removes an export that is out of date: those of its files that the last weights have too.
-    pub fn remove_export(&self, name: &str) {
-        let known = self.0.join("export").read_dir().into_iter().flatten().flatten();
-        known.for_each(|file| drop(fs::remove_file(self.0.join(name).join(file.file_name()))));
+    /// Removes an export that is out of date.
+    pub fn remove_export(&self, name: &str, files: &[OsString]) {
+        files.iter().for_each(|file| drop(fs::remove_file(self.0.join(name).join(file))));
         drop(fs::remove_dir(self.0.join(name)));
     }
 }

@@ -1,5 +1,6 @@
 //! Downloads a job's last and best weights into its folder: a PEFT adapter, or a whole Hugging Face model.
 
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
 use std::path::Path;
@@ -23,25 +24,26 @@ impl Watch<'_> {
         // Only at a checkpoint is a whole model stored with no patch to apply.
         let last = if self.spec.recipe.tunes_fully() { checkpoint } else { job.policy.as_ref() };
         // A running job may have replaced its policy already. Its checkpoints stay longer.
-        let fallback = checkpoint.filter(|_| !has_ended(job));
-        folder.remove_export("best");
-        for (name, weights, fallback) in
-            [("export", last, fallback), ("best", job.best.as_ref().filter(|best| last != Some(best)), None)]
-        {
-            let Some(weights) = weights else { continue };
-            let staging = folder.stage_export(name)?;
-            let written = match (self.write(weights, &staging).await, fallback) {
-                (Err(status), Some(fallback)) if status.code() == Code::NotFound => {
-                    self.write(fallback, &staging).await
-                }
-                (written, _) => written,
-            };
-            match written {
-                Err(status) if status.code() == Code::NotFound && !has_ended(job) => folder.drop_staged(name),
-                written => written.map_err(Failure::from).and_then(|()| folder.finish_export(name))?,
+        let files = self.export_first("export", last.into_iter().chain(checkpoint), job, folder).await?;
+        folder.remove_export("best", &files);
+        self.export_first("best", job.best.iter().filter(|best| last != Some(best)), job, folder).await.map(drop)
+    }
+
+    /// Writes the first candidate that is still stored, and returns its files' names.
+    async fn export_first(
+        &self,
+        name: &str,
+        candidates: impl Iterator<Item = &v1::Weights>,
+        job: &Job,
+        folder: &RunFolder,
+    ) -> Result<Vec<OsString>, Failure> {
+        for weights in candidates {
+            match self.write(weights, &folder.stage_export(name)?).await.inspect_err(|_| folder.drop_staged(name)) {
+                Err(status) if status.code() == Code::NotFound && !has_ended(job) => {}
+                written => return written.map_err(Failure::from).and_then(|()| folder.finish_export(name)),
             }
         }
-        Ok(())
+        Ok(Vec::new())
     }
 
     async fn write(&self, weights: &v1::Weights, out: &Path) -> Result<(), Status> {

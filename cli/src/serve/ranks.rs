@@ -53,11 +53,11 @@ impl Parting for Signals {
 
 /// Neither Gloo nor NCCL can be mended in place, so the process starts afresh and waits for the group to form again.
 pub fn start_again(cause: &str) -> ! {
+    std::thread::sleep(PAUSE_BEFORE_RESTART);
     if TERMINATING.get().is_some_and(CancellationToken::is_cancelled) {
         shim::exit(0);
     }
     tracing::warn!("the ranks start again: {}", cause.lines().next().unwrap_or_default());
-    std::thread::sleep(PAUSE_BEFORE_RESTART);
     tracing::error!("cannot restart: {}", shim::restart());
     shim::exit(1)
 }

@@ -8,7 +8,7 @@ use forage_core::recipe::{Dtype, Use};
 use forage_data::RecipeSource;
 use forage_judge_svc::JudgeHost;
 use forage_model::decoder::SharedDecoder;
-use forage_model::placement::Placement;
+use forage_model::placement::{Placement, cuda_devices};
 use forage_model::ranks::{Ranks, Seat};
 use forage_proto::v1::WorkerRole;
 use forage_retriever_svc::RetrieverHost;
@@ -111,7 +111,11 @@ pub async fn run(
     let (Arguments { device, preload, retriever, judge, listener }, decoder) = (arguments, SharedDecoder::default());
     let connection = &listener.connection;
     forage_model::shim::keep_freed_memory();
-    device.iter().try_for_each(|device| Placement::new(device, Dtype::F32).map(drop))?;
+    match &device {
+        Some(device) => _ = Placement::new(device, Dtype::F32)?,
+        // A later job may want a GPU, and libtorch settles which devices exist when it first computes.
+        None => drop(cuda_devices()),
+    }
     let mut member = Member::new(role, client::coordinator(connection.leader()?), draining.child_token());
     member.device = device;
     let peers = Peers {

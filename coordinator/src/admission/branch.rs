@@ -67,11 +67,14 @@ pub(super) fn adopt_shape(parent: &Job, recipe: &mut Recipe) -> Result<(), Statu
             parent.recipe().model.name
         )));
     }
+    if recipe.train.tuning != parent.recipe().train.tuning {
+        let tuning = serde_json::json!(parent.recipe().train.tuning);
+        return Err(Status::invalid_argument(format!("train.tuning must be {tuning}, as in the job to branch from")));
+    }
     if recipe.model.adapter.is_some() {
         return Err(Status::invalid_argument("a branch starts from its checkpoint, so model.adapter must be unset"));
     }
     (recipe.lora, recipe.warm_start.steps) = (parent.recipe().lora.clone(), 0);
-    recipe.train.tuning = parent.recipe().train.tuning;
     parent.spec.revision("policy").clone_into(&mut recipe.model.revision);
     Ok(())
 }

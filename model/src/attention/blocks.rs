@@ -4,10 +4,10 @@
 
 use std::collections::HashMap;
 
-use tch::Tensor;
+use tch::{Kind, Tensor};
 
 use super::Segment;
-use crate::placement::Placement;
+use crate::placement::{Placement, emulates_bf16};
 use crate::shim::Scope;
 
 const MOST_QUERIES: usize = 128;
@@ -80,18 +80,19 @@ impl Blocks {
     }
 
     pub fn apply(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Tensor {
-        let by_head = |tokens: &Tensor| tokens.unsqueeze(0).transpose(1, 2);
+        let kind = if emulates_bf16(query) { Kind::Float } else { query.kind() };
+        let by_head = |tokens: &Tensor| tokens.to_kind(kind).unsqueeze(0).transpose(1, 2);
         // One gather and one split, since each gather's backward would allocate a whole gradient.
         let gather = |pool: &Tensor| pool.index_select(0, &self.slots).split_with_sizes(&self.key_counts, 0);
         let (queries, keys, values) = (query.split_with_sizes(&self.query_counts, 0), gather(key), gather(value));
         let outputs: Vec<Tensor> = (0..self.masks.len())
             .map(|block| {
                 let [query, key, value] = [&queries, &keys, &values].map(|blocks| by_head(&blocks[block]));
-                let mask = Some(&self.masks[block]);
+                let mask = Some(&self.masks[block].to_kind(kind));
                 let output = Tensor::scaled_dot_product_attention(&query, &key, &value, mask, 0.0, false, None, true);
                 output.transpose(1, 2).squeeze_dim(0)
             })
             .collect();
-        Tensor::cat(&outputs, 0)
+        Tensor::cat(&outputs, 0).to_kind(query.kind())
     }
 }

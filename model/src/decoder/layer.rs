@@ -11,8 +11,12 @@ use crate::placement::Placement;
 use crate::tensors::Source;
 use crate::{Result, kernel};
 
+/// The pairs of [`DecoderConfig::norms`].
+const BEFORE: usize = 0;
+const AFTER: usize = 1;
+const OVER_HEADS: usize = 2;
+
 pub(super) struct Layer {
-    /// In the order of [`DecoderConfig::norms`].
     norms: [Option<[Norm; 2]>; 3],
     /// In the order of [`DecoderConfig::projections`].
     linears: [Linear; 4],
@@ -44,9 +48,17 @@ impl Layer {
         norms.chain(self.linears.iter().flat_map(Linear::leaves)).collect()
     }
 
-    /// `attend` takes the queries' and keys' heads together, not yet rotated, and the values. `fused` uses the
-    /// CPU's kernels.
-    pub fn forward(
+    fn project(&self, which: usize, input: &Tensor, lora: Option<&LayerLora>) -> Tensor {
+        self.linears[which].forward(input, lora.map(|lora| &lora.0[which]))
+    }
+
+    fn normed(&self, [pair, which]: [usize; 2], input: &Tensor, config: &DecoderConfig, fused: bool) -> Tensor {
+        self.norms[pair].as_ref().map_or_else(|| input.shallow_clone(), |pair| pair[which].apply(input, config, fused))
+    }
+
+    /// The half in which tokens see each other. `attend` takes the queries' and keys' heads together, not yet rotated,
+    /// and the values. `fused` uses the CPU's kernels.
+    pub fn attend(
         &self,
         config: &DecoderConfig,
         fused: bool,
@@ -55,20 +67,24 @@ impl Layer {
         attend: impl FnOnce(&Tensor, &Tensor) -> Tensor,
     ) -> Tensor {
         let DecoderConfig { heads, kv_heads, head_dim, .. } = *config;
-        let project =
-            |which: usize, input: &Tensor| self.linears[which].forward(input, lora.map(|lora| &lora.0[which]));
-        let [before, after, over_heads] = &self.norms;
-        let normed = |pair: &Option<[Norm; 2]>, which: usize, input: &Tensor| {
-            pair.as_ref().map_or_else(|| input.shallow_clone(), |pair| pair[which].apply(input, config, fused))
-        };
+        let qkv = self.project(0, &self.normed([BEFORE, 0], hidden, config, fused), lora);
+        let (rotating, value) = split(&qkv.view([-1, heads + 2 * kv_heads, head_dim]), heads + kv_heads);
+        let normed = self.norms[OVER_HEADS].as_ref().map(|pair| Norm::over_heads(pair, &rotating, config));
+        attend(&normed.unwrap_or(rotating), &value).flatten(1, 2)
+    }
 
-        let qkv = project(0, &normed(before, 0, hidden)).view([-1, heads + 2 * kv_heads, head_dim]);
-        let (rotating, value) = split(&qkv, heads + kv_heads);
-        let rotating = over_heads.as_ref().map(|pair| Norm::over_heads(pair, &rotating, config)).unwrap_or(rotating);
-        let attended = attend(&rotating, &value);
-        let hidden = normed(after, 0, &project(1, &attended.flatten(1, 2))).g_add_(hidden);
-
-        let both = project(2, &normed(before, 1, &hidden));
+    /// The half that takes each token by itself.
+    pub fn finish(
+        &self,
+        config: &DecoderConfig,
+        fused: bool,
+        hidden: &Tensor,
+        attended: &Tensor,
+        lora: Option<&LayerLora>,
+    ) -> Tensor {
+        let normed = |place, input: &Tensor| self.normed(place, input, config, fused);
+        let hidden = normed([AFTER, 0], &self.project(1, attended, lora)).g_add_(hidden);
+        let both = self.project(2, &normed([BEFORE, 1], &hidden), lora);
         let gated = match config.family {
             Family::Llama | Family::Qwen3 if fused => kernel::gated_silu(&both),
             family => {
@@ -76,7 +92,7 @@ impl Layer {
                 (if family == Family::Gemma3 { gate.gelu("tanh") } else { gate.silu() }) * up
             }
         };
-        normed(after, 1, &project(3, &gated)).g_add_(&hidden)
+        normed([AFTER, 1], &self.project(3, &gated, lora)).g_add_(&hidden)
     }
 }
 

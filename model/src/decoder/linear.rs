@@ -7,7 +7,7 @@ use tch::{Device, Kind, Tensor};
 
 use super::lora::LowRank;
 use crate::kernel::PackedWeights;
-use crate::placement::Placement;
+use crate::placement::{Placement, emulates_bf16};
 
 const FEW_ROWS: RangeInclusive<i64> = 2..=64;
 
@@ -49,20 +49,33 @@ impl Linear {
     }
 
     pub fn forward(&self, input: &Tensor, lora: Option<&LowRank>) -> Tensor {
-        let mut output = match &self.weight {
-            // MKL repacks its right-hand matrix on each call, so with few rows that should be the small one.
-            Weight::Plain(weight) if input.device() == Device::Cpu && FEW_ROWS.contains(&input.size()[0]) => {
-                weight.mm(&input.tr()).tr().contiguous()
+        let mut output = match (&self.weight, lora) {
+            (Weight::Packed(packed), None) => packed.multiply(input),
+            (Weight::Packed(packed), Some(LowRank { down, up, widths })) => {
+                packed.multiply_adapted(input, [down, up], widths)
             }
-            Weight::Plain(weight) => input.mm(&weight.tr()),
-            Weight::Packed(packed) => packed.multiply(input),
+            (Weight::Plain(weight), None) => multiply(input, weight),
+            (Weight::Plain(weight), Some(LowRank { down, up, .. })) => {
+                multiply(input, weight).addmm_(&input.mm(down), up)
+            }
         };
         if let Some(bias) = &self.bias {
             output += bias;
         }
-        match lora {
-            Some(LowRank { down, up }) => output.addmm_(&input.mm(down), up),
-            None => output,
-        }
+        output
+    }
+}
+
+/// `input · weightᵀ`, in the form in which libtorch is fastest.
+fn multiply(input: &Tensor, weight: &Tensor) -> Tensor {
+    let rows = input.size()[0];
+    if rows > 2 && emulates_bf16(input) {
+        return multiply(&input.to_kind(Kind::Float), &weight.to_kind(Kind::Float)).to_kind(input.kind());
+    }
+    // MKL repacks its right-hand matrix on each call, so with few rows that should be the small one.
+    if input.device() == Device::Cpu && FEW_ROWS.contains(&rows) {
+        weight.mm(&input.tr()).tr().contiguous()
+    } else {
+        input.mm(&weight.tr())
     }
 }

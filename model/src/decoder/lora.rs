@@ -31,6 +31,8 @@ pub struct LayerLora(pub(super) [LowRank; 4]);
 pub(super) struct LowRank {
     pub down: Tensor,
     pub up: Tensor,
+    /// Of the blocks on the diagonal of `up`, one for each projection.
+    pub widths: Vec<i64>,
 }
 
 pub(super) fn names(config: &DecoderConfig, layer: usize, projection: &Projection) -> [String; 2] {
@@ -102,7 +104,8 @@ impl Adapter {
             };
             let down = Tensor::cat(&half(0), 0) * self.scale;
             let up = Tensor::block_diag(&half(1));
-            LowRank { down: self.placement.put(&down.tr()), up: self.placement.put(&up.tr()) }
+            let [down, up] = [down, up].map(|half| self.placement.put(&half.tr()).contiguous());
+            LowRank { down, up, widths: group.iter().map(|projection| projection.outputs).collect() }
         }))
     }
 

@@ -52,6 +52,14 @@ pub struct Pass<'a> {
     views: Vec<View>,
     /// The pool and the slots that this pass fills. Without one, a token's slot is its place in the batch.
     cache: Option<(&'a KvPool, Tensor)>,
+    read_rows: Option<Tensor>,
+}
+
+impl Pass<'_> {
+    /// Says which distinct rows of the last layer's output will be read. The others are left as zeros.
+    pub fn read_at(self, rows: Tensor) -> Self {
+        Self { read_rows: Some(rows), ..self }
+    }
 }
 
 /// Keys and values, `[layers][slots, kv_heads, head_dim]`, allocated once.
@@ -152,7 +160,7 @@ impl Decoder {
                 attention: Attention::new(segments, *window, group, placement),
             }
         };
-        Pass { views: self.config.reaches.iter().map(view).collect(), cache }
+        Pass { views: self.config.reaches.iter().map(view).collect(), cache, read_rows: None }
     }
 
     pub fn embed(&self, tokens: &[Token]) -> Tensor {
@@ -169,7 +177,8 @@ impl Decoder {
     pub fn layer(&self, index: usize, hidden: &Tensor, lora: Option<&LayerLora>, pass: &Pass) -> Tensor {
         let View { cos, sin, attention } = &pass.views[self.config.reach_of_layer[index]];
         let fused = self.placement.uses_kernel();
-        self.layers[index].forward(&self.config, fused, hidden, lora, |rotating, value| {
+        let layer = &self.layers[index];
+        let attended = layer.attend(&self.config, fused, hidden, lora, |rotating, value| {
             let rotated = match fused {
                 true => kernel::rotate(rotating, cos, sin),
                 false => (rotating * cos).addcmul_(&rotating.roll([self.config.head_dim / 2], [-1]), sin),
@@ -178,7 +187,16 @@ impl Decoder {
             let Some((pool, slots)) = &pass.cache else { return attention.apply(&query, &key, value) };
             let [mut keys, mut values] = pool.0[index].each_ref().map(Tensor::shallow_clone);
             attention.apply(&query, &keys.index_copy_(0, slots, &key), &values.index_copy_(0, slots, value))
-        })
+        });
+        let finish = |hidden: &Tensor, attended: &Tensor| layer.finish(&self.config, fused, hidden, attended, lora);
+        match pass.read_rows.as_ref().filter(|_| index + 1 == self.layers.len()) {
+            Some(rows) => hidden.zeros_like().index_copy_(
+                0,
+                rows,
+                &finish(&hidden.index_select(0, rows), &attended.index_select(0, rows)),
+            ),
+            None => finish(hidden, &attended),
+        }
     }
 
     /// Every layer, with no gradient.

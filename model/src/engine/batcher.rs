@@ -1,5 +1,6 @@
 //! The engine's loop body: take requests, compute one packed step, and answer those that are done.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
@@ -97,8 +98,11 @@ impl Batcher {
         let sequences = &mut self.scheduler.sequences;
         let Some(oldest) = sequences.first() else { return Ok(0) };
 
-        let pass = self.decoder.cached_pass(&step.segments, &self.pool);
         let placement = self.decoder.placement;
+        // With the last row, so that there always is one.
+        let read: BTreeSet<usize> =
+            step.draws.iter().map(|&(_, row)| row).chain(step.tokens.len().checked_sub(1)).collect();
+        let pass = self.decoder.cached_pass(&step.segments, &self.pool).read_at(placement.indices(read));
         let logits = oldest.job.policy.with_weights(&self.decoder, |decoder, lora| {
             let hidden = decoder.forward(&step.tokens, lora, &pass);
             let predicting = placement.indices(step.draws.iter().map(|&(_, row)| row));

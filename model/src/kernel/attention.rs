@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use tch::{Device, Kind, Tensor};
 
-use super::lanes::{Gathered, blend, dots, scatter, softmax, softmax_backward};
+use super::lanes::{Gathered, KEYS, blend, dots, scatter, softmax, softmax_backward};
 use super::{LANES, Rows};
 use crate::attention::Segment;
 use crate::shim::{parallel_for, record};
@@ -29,6 +29,8 @@ struct Tile {
     slots: Vec<u32>,
     /// For each slot, a bit for each lane that sees it.
     masks: Vec<u16>,
+    /// It has a sequence with few queries, whose keys no tile has just read.
+    is_sparse: bool,
 }
 
 impl Tiles {
@@ -55,13 +57,14 @@ impl Tiles {
                         window.map_or(0, |window| slots.len().saturating_sub(window)),
                     );
                     tile.add(row, head..head + taken, &slots[first..], &mut columns[first..]);
+                    tile.is_sparse |= segment.queries < WIDEST;
                     head += taken;
                 }
                 last = slots;
             }
         }
         for Tile { slots, masks, .. } in &mut tiles {
-            slots.resize(slots.len().next_multiple_of(LANES), slots[0]);
+            slots.resize(slots.len().next_multiple_of(KEYS), slots[0]);
             masks.resize(slots.len(), 0);
         }
         let last_slot = segments.iter().flat_map(|segment| &segment.slots).max().map_or(0, |&slot| slot as usize);
@@ -74,8 +77,14 @@ impl Tiles {
         let (kv_heads, dim) = (key_shape[1] as usize, key_shape[2] as usize);
         assert!(shape == [self.rows, kv_heads * self.group, dim].map(|size| size as i64) && dim.is_multiple_of(LANES));
         assert!(value.size() == key_shape && self.last_slot < key_shape[0] as usize);
-        let inputs =
-            Inputs { tiles: self.clone(), dim, query: Rows::of(query), key: Rows::of(key), value: Rows::of(value) };
+        // Rows that lie far apart would crowd into a few of the cache's sets. The KV pool is contiguous as it is.
+        let inputs = Inputs {
+            tiles: self.clone(),
+            dim,
+            query: Rows::of(query),
+            key: Rows::of(&key.contiguous()),
+            value: Rows::of(&value.contiguous()),
+        };
         let output = Rows::empty(&shape);
         parallel_for(self.tiles.len() * kv_heads, |task| {
             let work =
@@ -166,14 +175,28 @@ impl Work<'_> {
             .map(|&(row, head)| (row, (self.kv_head * self.inputs.tiles.group + head) * self.inputs.dim))
     }
 
-    /// The lanes' heads as they lie, and by coordinate.
-    fn read<'a, const W: usize>(&self, rows: &'a Rows) -> (Vec<&'a [f32]>, Vec<[f32; W]>) {
-        let heads: Vec<&[f32]> = self.places().map(|(row, start)| &rows.row(row)[start..][..self.inputs.dim]).collect();
-        let mut by_coordinate = vec![[0.0; W]; self.inputs.dim];
-        for (lane, head) in heads.iter().enumerate() {
-            by_coordinate.iter_mut().zip(*head).for_each(|(vector, &value)| vector[lane] = value);
+    /// The lanes' heads, in blocks of `D` coordinates.
+    fn read<const D: usize, const W: usize>(&self, rows: &Rows) -> Vec<[[f32; D]; W]> {
+        let mut blocks = vec![[[0.0; D]; W]; self.inputs.dim / D];
+        for (lane, (row, start)) in self.places().enumerate() {
+            blocks.iter_mut().zip(rows.row(row)[start..].as_chunks().0).for_each(|(lanes, block)| lanes[lane] = *block);
         }
-        (heads, by_coordinate)
+        blocks
+    }
+
+    fn by_coordinate<const W: usize>(&self, rows: &Rows) -> Vec<[f32; W]> {
+        self.read::<1, W>(rows).into_iter().map(|lanes| lanes.map(|[value]| value)).collect()
+    }
+
+    #[inline(always)]
+    unsafe fn scatter<const W: usize>(&self, sums: &Rows, weights: &[[f32; W]], lanes: &Rows) {
+        // SAFETY: as the caller promised.
+        unsafe {
+            match self.inputs.dim % WIDEST {
+                0 => scatter::<WIDEST, W>(self.gathered(sums), weights, &self.read(lanes)),
+                _ => scatter::<LANES, W>(self.gathered(sums), weights, &self.read(lanes)),
+            }
+        }
     }
 
     unsafe fn write<const W: usize>(&self, rows: &Rows, by_coordinate: &[[f32; W]]) {
@@ -193,7 +216,11 @@ impl Work<'_> {
         let Inputs { query, key, value, dim, .. } = self.inputs;
         // SAFETY: as the caller promised.
         unsafe {
-            let mut weights = dots::<R, W>(self.gathered(key), &self.read(query).1, Some(self.gathered(value)));
+            let mut weights = dots::<W>(
+                self.gathered(key),
+                &self.by_coordinate(query),
+                self.tile.is_sparse.then(|| self.gathered(value)),
+            );
             softmax(&mut weights, &self.tile.masks, self.scale());
             self.write(output, &blend::<R, W>(self.gathered(value), &weights, *dim));
         }
@@ -206,15 +233,14 @@ impl Work<'_> {
         [of_query, of_key, of_value]: [&Rows; 3],
     ) {
         let Inputs { query, key, value, dim, .. } = self.inputs;
-        let (query, upstream) = (self.read(query), self.read(upstream));
         // SAFETY: as the caller promised.
         unsafe {
-            let mut weights = dots::<R, W>(self.gathered(key), &query.1, None);
+            let mut weights = dots::<W>(self.gathered(key), &self.by_coordinate(query), None);
             softmax(&mut weights, &self.tile.masks, self.scale());
-            scatter(self.gathered(of_value), &weights, &upstream.0);
-            let mut of_scores = dots::<R, W>(self.gathered(value), &upstream.1, None);
+            self.scatter(of_value, &weights, upstream);
+            let mut of_scores = dots(self.gathered(value), &self.by_coordinate(upstream), None);
             softmax_backward(&mut of_scores, &weights, self.scale());
-            scatter(self.gathered(of_key), &of_scores, &query.0);
+            self.scatter(of_key, &of_scores, query);
             self.write(of_query, &blend::<R, W>(self.gathered(key), &of_scores, *dim));
         }
     }

@@ -10,6 +10,13 @@ const TILE_ROWS: usize = 6;
 /// Deeper products go a block at a time, so that a task's weights stay in the second-level cache.
 const DEPTH_BLOCK: usize = 2048;
 const PREFETCH_AHEAD: usize = 1024;
+const FEW_TILES: usize = 8;
+
+/// What a tile fetches at each of its steps, in values from its panel's start.
+struct Ahead {
+    start: usize,
+    stride: usize,
+}
 
 pub fn detected() -> bool {
     is_x86_feature_detected!("avx2") && is_x86_feature_detected!("fma")
@@ -27,9 +34,20 @@ pub fn prefetch(place: *const f32) {
 /// For each input row, `output` must have 16 writable values per panel, with rows `stride` apart.
 #[target_feature(enable = "avx2,fma")]
 pub unsafe fn multiply_panels(input: &[f32], depth: usize, panels: &[i16], output: *mut f32, stride: usize) {
+    let (tiles, count) = (input.len().div_ceil(TILE_ROWS * depth), panels.len() / (PANEL * depth));
     for start in (0..depth).step_by(DEPTH_BLOCK) {
         let steps = start..depth.min(start + DEPTH_BLOCK);
-        for (tile, rows) in input.chunks(TILE_ROWS * depth).enumerate() {
+        for index in 0..tiles * count {
+            // Few rows wait for memory. So they finish one panel at a time, and each fetches its share of the next.
+            let (tile, column, ahead) = match tiles {
+                2..=FEW_TILES => (
+                    index % tiles,
+                    index / tiles,
+                    Ahead { start: PANEL * depth * (tiles + index % tiles) / tiles, stride: PANEL.div_ceil(tiles) },
+                ),
+                _ => (index / count, index % count, Ahead { start: PREFETCH_AHEAD, stride: PANEL }),
+            };
+            let rows = &input[tile * TILE_ROWS * depth..input.len().min((tile + 1) * TILE_ROWS * depth)];
             let multiply = match rows.len() / depth {
                 1 => multiply_tile::<1>,
                 2 => multiply_tile::<2>,
@@ -38,11 +56,17 @@ pub unsafe fn multiply_panels(input: &[f32], depth: usize, panels: &[i16], outpu
                 5 => multiply_tile::<5>,
                 _ => multiply_tile::<TILE_ROWS>,
             };
-            for (column, panel) in panels.chunks_exact(PANEL * depth).enumerate() {
-                // SAFETY: this tile's rows and this panel's columns are within what the caller promised.
-                unsafe {
-                    multiply(rows, panel, steps.clone(), output.add(tile * TILE_ROWS * stride + column * PANEL), stride)
-                }
+            let panel = &panels[column * PANEL * depth..][..PANEL * depth];
+            // SAFETY: this tile's rows and this panel's columns are within what the caller promised.
+            unsafe {
+                multiply(
+                    rows,
+                    panel,
+                    steps.clone(),
+                    ahead,
+                    output.add(tile * TILE_ROWS * stride + column * PANEL),
+                    stride,
+                )
             }
         }
     }
@@ -54,6 +78,7 @@ unsafe fn multiply_tile<const ROWS: usize>(
     rows: &[f32],
     panel: &[i16],
     steps: Range<usize>,
+    ahead: Ahead,
     output: *mut f32,
     stride: usize,
 ) {
@@ -70,7 +95,7 @@ unsafe fn multiply_tile<const ROWS: usize>(
         }
         for step in steps {
             let packed = panel.as_ptr().add(step * PANEL);
-            _mm_prefetch::<_MM_HINT_T0>(packed.wrapping_add(PREFETCH_AHEAD).cast());
+            _mm_prefetch::<_MM_HINT_T0>(panel.as_ptr().wrapping_add(ahead.start + step * ahead.stride).cast());
             let packed = _mm256_loadu_si256(packed.cast());
             let left = _mm256_castsi256_ps(_mm256_slli_epi32::<16>(packed));
             let right = _mm256_castsi256_ps(_mm256_and_si256(packed, high_half));

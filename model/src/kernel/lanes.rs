@@ -1,9 +1,11 @@
 //! Attention's arithmetic for one tile. Each vector lane is one query's head, so keys and values are read where they
-//! lie, and a softmax needs no sum across lanes. `W` is the number of lanes, and `R` how many sums of them fit in
-//! registers.
+//! lie, and a softmax needs no sum across lanes. `W` is the number of lanes.
+#![allow(clippy::needless_range_loop)]
 
-use super::{LANES, Rows, exp, vector};
+use super::{Rows, exp, vector};
 
+/// Keys whose sums are in registers at once.
+pub(super) const KEYS: usize = 6;
 /// Keys whose values stay in the first-level cache while each of their coordinates is gone over.
 const KEY_BLOCK: usize = 64;
 /// In values.
@@ -14,7 +16,7 @@ const HIDDEN: f32 = f32::MIN;
 #[derive(Clone, Copy)]
 pub(super) struct Gathered<'a> {
     pub rows: &'a Rows,
-    /// Each is one of the rows, and there is a multiple of [`LANES`] of them.
+    /// Each is one of the rows, and there is a multiple of [`KEYS`] of them.
     pub slots: &'a [u32],
     /// Where the head starts in a row.
     pub offset: usize,
@@ -28,8 +30,8 @@ impl Gathered<'_> {
 
     /// Slots lie anywhere in the pool, so the processor cannot guess them.
     #[inline(always)]
-    fn prefetch(&self, first: usize, count: usize, dim: usize) {
-        for &slot in self.slots.iter().skip(first).take(count) {
+    fn prefetch(&self, first: usize, dim: usize) {
+        for &slot in self.slots.iter().skip(first).take(KEYS) {
             for start in (0..dim).step_by(CACHE_LINE) {
                 vector::prefetch(self.head(slot).wrapping_add(start));
             }
@@ -38,7 +40,11 @@ impl Gathered<'_> {
 }
 
 #[inline(always)]
-fn add_products<const R: usize, const W: usize>(sums: &mut [[f32; W]; R], scalars: [f32; R], vector: &[f32; W]) {
+pub(super) fn add_products<const R: usize, const W: usize>(
+    sums: &mut [[f32; W]; R],
+    scalars: [f32; R],
+    vector: &[f32; W],
+) {
     for row in 0..R {
         for lane in 0..W {
             sums[row][lane] = scalars[row].mul_add(vector[lane], sums[row][lane]);
@@ -46,32 +52,32 @@ fn add_products<const R: usize, const W: usize>(sums: &mut [[f32; W]; R], scalar
     }
 }
 
-/// Each head's dot product with each lane, of which `by_coordinate` has a vector for each coordinate.
-/// `later` is brought into the cache meanwhile.
+/// Each head's dot product with each lane, of which `by_coordinate` has a vector for each coordinate. With `later`,
+/// the heads are taken to be far from the cache, and those are fetched meanwhile.
 ///
 /// # Safety
 /// Here and below, the heads must lie within their rows.
 #[inline(always)]
-pub(super) unsafe fn dots<const R: usize, const W: usize>(
+pub(super) unsafe fn dots<const W: usize>(
     heads: Gathered,
     by_coordinate: &[[f32; W]],
     later: Option<Gathered>,
 ) -> Vec<[f32; W]> {
     let mut dots = Vec::with_capacity(heads.slots.len());
-    for slots in heads.slots.as_chunks::<R>().0 {
-        heads.prefetch(dots.len() + R, R, by_coordinate.len());
+    for slots in heads.slots.as_chunks::<KEYS>().0 {
         if let Some(later) = later {
-            later.prefetch(dots.len(), R, by_coordinate.len());
+            heads.prefetch(dots.len() + KEYS, by_coordinate.len());
+            later.prefetch(dots.len(), by_coordinate.len());
         }
-        let (mut starts, mut sums) = ([std::ptr::null_mut(); R], [[0.0; W]; R]);
-        for row in 0..R {
-            starts[row] = heads.head(slots[row]);
+        let (mut starts, mut sums) = ([std::ptr::null_mut(); KEYS], [[0.0; W]; KEYS]);
+        for key in 0..KEYS {
+            starts[key] = heads.head(slots[key]);
         }
         for (coordinate, vector) in by_coordinate.iter().enumerate() {
-            let mut scalars = [0.0; R];
-            for row in 0..R {
+            let mut scalars = [0.0; KEYS];
+            for key in 0..KEYS {
                 // SAFETY: as the caller promised.
-                scalars[row] = unsafe { *starts[row].add(coordinate) };
+                scalars[key] = unsafe { *starts[key].add(coordinate) };
             }
             add_products(&mut sums, scalars, vector);
         }
@@ -80,7 +86,7 @@ pub(super) unsafe fn dots<const R: usize, const W: usize>(
     dots
 }
 
-/// For each lane, the heads' sum under its weights, by coordinate.
+/// For each lane, the heads' sum under its weights, by coordinate, `R` of them at a time.
 #[inline(always)]
 pub(super) unsafe fn blend<const R: usize, const W: usize>(
     heads: Gathered,
@@ -101,25 +107,33 @@ pub(super) unsafe fn blend<const R: usize, const W: usize>(
     blended
 }
 
-/// Adds to each head the lanes' own vectors under its weights. Nothing else may use the heads meanwhile.
+/// Adds to each head the lanes' own heads under its weights, `D` coordinates at a time. `lanes` has those in blocks of
+/// `D`. Nothing else may use the heads meanwhile.
 #[inline(always)]
-pub(super) unsafe fn scatter<const W: usize>(heads: Gathered, weights: &[[f32; W]], lanes: &[&[f32]]) {
-    for (slots, weights) in heads.slots.as_chunks::<LANES>().0.iter().zip(weights.as_chunks::<LANES>().0) {
-        for block in 0..lanes[0].len() / LANES {
-            let mut sums = [[0.0; LANES]; LANES];
-            for (lane, vector) in lanes.iter().enumerate().take(W) {
-                let mut scalars = [0.0; LANES];
-                for row in 0..LANES {
-                    scalars[row] = weights[row][lane];
-                }
-                add_products(&mut sums, scalars, &vector.as_chunks().0[block]);
-            }
-            for (&slot, sum) in slots.iter().zip(&sums) {
+pub(super) unsafe fn scatter<const D: usize, const W: usize>(
+    heads: Gathered,
+    weights: &[[f32; W]],
+    lanes: &[[[f32; D]; W]],
+) {
+    for (slots, weights) in heads.slots.as_chunks::<KEYS>().0.iter().zip(weights.as_chunks::<KEYS>().0) {
+        for (block, lanes) in lanes.iter().enumerate() {
+            let mut sums = [[0.0; D]; KEYS];
+            for key in 0..KEYS {
                 // SAFETY: as the caller promised.
-                let stored = unsafe { &mut *heads.head(slot).add(block * LANES).cast::<[f32; LANES]>() };
-                for lane in 0..LANES {
-                    stored[lane] += sum[lane];
+                sums[key] = unsafe { *heads.head(slots[key]).add(block * D).cast() };
+            }
+            // A length that the compiler knows would have it unroll this, and spill the sums.
+            for (lane, vector) in lanes.iter().enumerate().take(std::hint::black_box(W)) {
+                let mut scalars = [0.0; KEYS];
+                for key in 0..KEYS {
+                    scalars[key] = weights[key][lane];
                 }
+                add_products(&mut sums, scalars, vector);
+            }
+            // Backwards, so that a slot's own sum replaces that of the padding which repeats it.
+            for key in (0..KEYS).rev() {
+                // SAFETY: as the caller promised.
+                unsafe { *heads.head(slots[key]).add(block * D).cast() = sums[key] };
             }
         }
     }

@@ -1,6 +1,6 @@
 //! Vector kernels for CPUs in f32, where libtorch is slow. libtorch remains the fallback and the test oracle.
 //!
-//! Each is differentiable in its activations, and treats weights as frozen.
+//! Each is differentiable in its activations and in any adapter, and treats the model's own weights as frozen.
 #![allow(unsafe_code)]
 
 mod attention;
@@ -9,6 +9,7 @@ mod avx2;
 mod lanes;
 mod pointwise;
 mod product;
+mod thin;
 
 use tch::{Device, Kind, Tensor};
 
@@ -55,7 +56,8 @@ impl Rows {
     fn of(tensor: &Tensor) -> Self {
         assert!(available() && tensor.device() == Device::Cpu && tensor.kind() == Kind::Float);
         let (size, strides) = (tensor.size(), tensor.stride());
-        let is_dense = (1..size.len()).all(|axis| strides[axis] == size[axis + 1..].iter().product::<i64>());
+        let is_dense =
+            (1..size.len()).all(|axis| size[axis] == 1 || strides[axis] == size[axis + 1..].iter().product::<i64>());
         let tensor = if is_dense { tensor.detach() } else { tensor.detach().contiguous() };
         let (width, stride) = (size[1..].iter().product::<i64>() as usize, tensor.stride()[0] as usize);
         Self { start: tensor.data_ptr().cast(), count: size[0] as usize, width, stride, tensor }

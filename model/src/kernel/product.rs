@@ -4,6 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use tch::{Kind, Tensor};
 
+use super::thin::add_product;
 use super::{LANES, PANEL, Rows, available, vector};
 use crate::shim::{parallel_for, record};
 
@@ -38,10 +39,6 @@ impl PackedWeights {
         Self { panels, inputs: inputs as usize, outputs: outputs as usize, transpose: OnceLock::new() }
     }
 
-    fn transposed(&self) -> Self {
-        Self::pack(&self.unpacked().view_dtype(Kind::Int16).tr().contiguous())
-    }
-
     pub fn unpacked(&self) -> Tensor {
         let [outputs, inputs] = self.shape();
         let interleaved = Tensor::from_slice(&self.panels).view([-1, inputs, LANES as i64, 2]);
@@ -70,8 +67,76 @@ impl PackedWeights {
         };
         parallel_for(if rows.count == 0 { 0 } else { tasks.len() }, |task| multiply(task, &rows, &output));
         record([input], output.tensor, || {
-            let transpose = self.transpose.get_or_init(|| self.transposed().into()).clone();
+            let transpose = self.transpose();
             move |upstream| [transpose.multiply(upstream)]
         })
     }
+
+    /// Adds `input · down · up`. `up` is block-diagonal, with blocks of these widths and of equal height.
+    pub fn multiply_adapted(&self, input: &Tensor, [down, up]: [&Tensor; 2], widths: &[i64]) -> Tensor {
+        let (rank, ends) = (
+            down.size()[1] / widths.len() as i64,
+            widths.iter().scan(0, |end, width| Some(std::mem::replace(end, *end + width))),
+        );
+        let blocks: Vec<Block> = ends
+            .zip(widths)
+            .zip(0..)
+            .map(|((start, &width), index)| Block { ranks: [index * rank, rank], columns: [start, width] })
+            .collect();
+        let [own_input, own_down, own_up] = [input, down, up].map(Tensor::detach);
+        let (output, low) = (self.multiply(&own_input), product(&own_input, &own_down));
+        for block in &blocks {
+            add_product(&block.of_output(&output), &block.of_low(&low), &block.of_up(&own_up));
+        }
+        record([input, down, up], output, || {
+            let transpose = self.transpose();
+            move |upstream| {
+                // The gradient of `up` is made transposed, so that the long matrices are always on the left.
+                let (of_low, of_up) = (low.zeros_like(), zeros([own_up.size()[1], own_up.size()[0]]).tr());
+                for block in &blocks {
+                    add_product(&block.of_low(&of_low), &block.of_output(upstream), &block.of_up(&own_up).tr());
+                    add_product(&block.of_up(&of_up).tr(), &block.of_output(upstream).tr(), &block.of_low(&low));
+                }
+                let of_input = transpose.multiply(upstream);
+                add_product(&of_input, &of_low, &own_down.tr());
+                [of_input, product(&own_input.tr(), &of_low), of_up]
+            }
+        })
+    }
+
+    fn transpose(&self) -> Arc<Self> {
+        self.transpose
+            .get_or_init(|| Self::pack(&self.unpacked().view_dtype(Kind::Int16).tr().contiguous()).into())
+            .clone()
+    }
+}
+
+/// One projection's part of a fused adapter. Each range is a start and a length.
+struct Block {
+    ranks: [i64; 2],
+    columns: [i64; 2],
+}
+
+impl Block {
+    fn of_low(&self, low: &Tensor) -> Tensor {
+        low.narrow(1, self.ranks[0], self.ranks[1])
+    }
+
+    fn of_output(&self, output: &Tensor) -> Tensor {
+        output.narrow(1, self.columns[0], self.columns[1])
+    }
+
+    fn of_up(&self, up: &Tensor) -> Tensor {
+        self.of_output(&up.narrow(0, self.ranks[0], self.ranks[1]))
+    }
+}
+
+fn zeros(shape: [i64; 2]) -> Tensor {
+    Tensor::zeros(shape, tch::kind::FLOAT_CPU)
+}
+
+fn product(left: &Tensor, right: &Tensor) -> Tensor {
+    let sum = zeros([left.size()[0], right.size()[1]]);
+    add_product(&sum, left, right);
+    sum
 }

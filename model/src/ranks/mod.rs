@@ -62,7 +62,9 @@ impl Ranks {
 
     /// For a rank that can no longer make the same calls as the others.
     pub fn abandon(&self, cause: &str) {
-        self.0.iter().for_each(|group| (group.abandon)(cause));
+        if let Some(group) = &self.0 {
+            (group.abandon)(cause);
+        }
     }
 
     fn run(&self, operation: Operation, output: Tensor, input: Option<&Tensor>) -> Tensor {

@@ -197,11 +197,27 @@ pub fn keep_freed_memory() {
     forage_keep_freed_memory();
 }
 
+fn mask_termination(how: c_int) {
+    // SAFETY: the set is initialised before it is used, and only this thread's mask changes.
+    unsafe {
+        let mut signals = std::mem::zeroed();
+        libc::sigemptyset(&mut signals);
+        libc::sigaddset(&mut signals, libc::SIGTERM);
+        libc::pthread_sigmask(how, &signals, std::ptr::null_mut());
+    }
+}
+
+/// Call once SIGTERM has a handler. [`restart`] holds it back until then, since a container's first process ignores it.
+pub fn accept_termination() {
+    mask_termination(libc::SIG_UNBLOCK);
+}
+
 /// Replaces this process with a new one of the same command. Returns only if that fails.
 pub fn restart() -> std::io::Error {
     let (mut arguments, program) = (std::env::args_os(), "/proc/self/exe");
     // SAFETY: it only marks descriptors. Gloo's sockets would otherwise stay open, and their peers would wait on them.
     unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC) };
+    mask_termination(libc::SIG_BLOCK);
     Command::new(program).arg0(arguments.next().unwrap_or_default()).args(arguments).exec()
 }
 

@@ -11,7 +11,7 @@ use http::StatusCode;
 use http::header::CONTENT_TYPE;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, text};
-use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::MetricType;
 use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use tokio::net::TcpListener;
@@ -19,7 +19,8 @@ use tokio::net::TcpListener;
 use super::{COUNTERS, GAUGES, Gauge, HISTOGRAMS, Table, activity, lock};
 
 const MEMORY: Gauge = Gauge("memory_bytes", "The process's resident memory");
-const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+/// Every scraper and promtool read this one. It differs from OpenMetrics in that a counter's whole name is its family's.
+const TEXT_FORMAT: &str = "text/plain; version=0.0.4; charset=utf-8";
 
 pub(crate) static READY: AtomicBool = AtomicBool::new(false);
 
@@ -28,20 +29,21 @@ struct Tables;
 
 impl Collector for Tables {
     fn encode(&self, mut encoder: DescriptorEncoder) -> fmt::Result {
-        encode(&GAUGES, &mut encoder, |value| ConstGauge::new(*value))?;
-        encode(&COUNTERS, &mut encoder, |value| ConstCounter::new(*value))?;
-        encode(&HISTOGRAMS, &mut encoder, Clone::clone)
+        encode(&GAUGES, MetricType::Gauge, &mut encoder, |value| ConstGauge::new(*value))?;
+        encode(&COUNTERS, MetricType::Counter, &mut encoder, |value| ConstGauge::new(*value))?;
+        encode(&HISTOGRAMS, MetricType::Histogram, &mut encoder, Clone::clone)
     }
 }
 
 fn encode<Value, Metric: EncodeMetric>(
     table: &Table<Value>,
+    kind: MetricType,
     encoder: &mut DescriptorEncoder,
     metric: impl Fn(&Value) -> Metric,
 ) -> fmt::Result {
-    for ((name, help), series) in lock(table).iter() {
-        let Some(kind) = series.values().next().map(|value| metric(value).metric_type()) else { continue };
-        let mut family = encoder.encode_descriptor(name, help, None, kind)?;
+    for ((name, help), series) in lock(table).iter().filter(|(_, series)| !series.is_empty()) {
+        let name = format!("{name}{}", if matches!(kind, MetricType::Counter) { "_total" } else { "" });
+        let mut family = encoder.encode_descriptor(&name, help, None, kind)?;
         for (labels, value) in series {
             metric(value).encode(family.encode_family(labels)?)?;
         }
@@ -67,7 +69,7 @@ pub async fn serve(address: SocketAddr, role: &'static str, refresh: fn()) -> st
         MEMORY.replace(memory_bytes(std::process::id(), "VmRSS").map(|bytes| ([], bytes as f64)));
         let mut page = String::new();
         text::encode(&mut page, &registry)
-            .map(|()| ([(CONTENT_TYPE, OPEN_METRICS)], page))
+            .map(|()| ([(CONTENT_TYPE, TEXT_FORMAT)], page))
             .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
     };
     let bound = listener.local_addr()?;

@@ -29,6 +29,7 @@ struct Lease {
     task: TaskId,
     worker: String,
     policy: Option<Weights>,
+    reference: Option<Weights>,
     /// When a heartbeat last named it.
     heard: Duration,
     deadline: Duration,
@@ -56,7 +57,10 @@ pub enum Outcome {
 
 impl Leases {
     pub fn weights(&self) -> impl Iterator<Item = &Artifact> {
-        self.by_id.values().filter_map(|lease| Some(&lease.policy.as_ref()?.artifact))
+        self.by_id
+            .values()
+            .flat_map(|lease| lease.policy.iter().chain(&lease.reference))
+            .map(|weights| &weights.artifact)
     }
 
     pub fn count(&self) -> usize {
@@ -100,7 +104,14 @@ impl Job {
         self.live.waiting.remove(&task);
         self.live.actors_lost.clear();
         self.live.lap_start.get_or_insert(now);
-        let lease = Lease { task, worker: worker.to_owned(), policy: policy.clone(), heard: now, deadline };
+        let lease = Lease {
+            task,
+            worker: worker.to_owned(),
+            policy: policy.clone(),
+            reference: reference.clone(),
+            heard: now,
+            deadline,
+        };
         self.live.leases.by_id.insert(id.to_owned(), lease);
         Some(Task { purpose, example, epoch, policy, reference, non_personalized })
     }
