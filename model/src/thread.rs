@@ -3,7 +3,7 @@
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 
-use crate::{ModelError, Result};
+use crate::{ModelError, Result, shim};
 
 /// Starts a thread whose tensor operations use `cores` cores, or all of them for 0.
 pub fn spawn(name: &str, cores: usize, work: impl FnOnce() + Send + 'static) -> Result<()> {
@@ -35,8 +35,11 @@ pub fn use_cores(cores: usize) {
     static SETTING: Mutex<()> = Mutex::new(());
     let _alone = SETTING.lock().unwrap_or_else(PoisonError::into_inner);
     let all = std::thread::available_parallelism().map_or(1, usize::from);
-    // The first call makes libtorch copy its process-wide setting to this thread. Ours must come after that.
+    // The first call makes libtorch copy its process-wide setting to this thread, and so does the first through the shim,
+    // which has its own copy of that check. Ours must come after both.
     tch::get_num_threads();
+    shim::parallel_for(2, |_| {});
+    shim::release_threads();
     tch::set_num_threads(if cores == 0 { all } else { cores } as i32);
 }
 

@@ -62,3 +62,12 @@ fn an_unknown_or_absent_device_is_an_error() {
     assert!(Placement::new("gpu", Dtype::F32).unwrap_err().to_string().contains("expected cpu, cuda or cuda:N"));
     assert!(Placement::new("cuda:99", Dtype::F32).unwrap_err().to_string().contains("CUDA"));
 }
+
+#[test]
+fn a_thread_keeps_its_cores_whatever_another_asks_for() {
+    forage_model::thread::use_cores(3);
+    let decoder = tiny(true);
+    std::thread::spawn(|| forage_model::thread::use_cores(1)).join().unwrap();
+    drop(plain_logits(&decoder, None, &random_tokens(1, 100)));
+    assert_eq!(tch::get_num_threads(), 3);
+}
