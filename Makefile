@@ -22,7 +22,7 @@ gpu-check: build
 	strip -o target/gpu-check/forage target/release/forage
 	cp scripts/gpu-check target/gpu-check
 	cp bench/peers/__init__.py bench/peers/with_transformers.py target/gpu-check/peers
-	du -sh target/gpu-check
+	test $$(du -sm target/gpu-check | cut -f1) -lt 57
 
 demo: build
 	target/release/forage train recipes/demo.toml --out runs/demo

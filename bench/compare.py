@@ -17,10 +17,10 @@ FORAGE = HERE.parent / "target" / "release" / "forage"
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**36), "MALLOC_MMAP_MAX_": "0"}
 # The fastest settings found for each. docs/performance.md lists those that were tried.
 PEERS = {
-    "shared-prompt": ["with_trl", "--micro-batch", "1"],
-    "search": ["with_trl", "--micro-batch", "1"],
+    "shared-prompt": ["with_trl", "--micro-batch", "1", "--cache", "static"],
+    "search": ["with_trl", "--micro-batch", "1", "--cache", "static"],
     "judge": ["with_transformers", "--micro-batch", "1"],
-    "decode": ["with_llama_cpp"],
+    "decode": ["with_llama_cpp", "--flash-attention"],
 }
 
 

@@ -86,7 +86,7 @@ impl Policies {
             Shards::of_files(listing.sha256.as_ref(), self.mirror.tensor_files().map_err(ActorError::Coordinator)?)?;
         let (downloading, _alone) = (started.elapsed(), self.users.write().await);
         self.held[place] = None;
-        let (started, checks) = (Instant::now(), tracing::enabled!(Level::DEBUG));
+        let (started, checks) = (Instant::now(), tracing::event_enabled!(Level::DEBUG));
         let read = move || {
             let decoder = Decoder::read(config, &shards, placement)?;
             let files = decoder.weight_files().take(if checks { usize::MAX } else { 0 });

@@ -53,7 +53,10 @@ fn whichever_rank_dies_freezes_or_leaves_the_job_ends_with_the_same_bits() {
     rig.kill("actor");
     rig.start(&["actor"]);
     rig.finish(&id, "out");
+    let checks = |rig: &Rig| rig.log("actor").matches("equal those published, in all 4 files").count();
+    let before = checks(&rig);
     rig.finish(&rig.submit(FULL), "calm");
+    assert_eq!(checks(&rig) - before, 51, "the actor should load and check the reference, and each step's weights");
     assert!(rig.files("out/export") == rig.files("calm/export"));
     assert_eq!(rig.project.lines("out/trajectories.jsonl"), rig.project.lines("calm/trajectories.jsonl"));
 
@@ -61,7 +64,6 @@ fn whichever_rank_dies_freezes_or_leaves_the_job_ends_with_the_same_bits() {
     let (whole, sent) = (column(&metrics, "weights_bytes"), column(&metrics, "sync_bytes"));
     assert!(sent.iter().zip(whole).all(|(sent, whole)| *sent < whole / 2.0), "{sent:?}");
     assert!(column(&metrics, "kl").pop().unwrap() > 1e-4, "training should have moved the weights");
-    assert!(rig.log("actor").matches("equal those published, in all 4 files").count() > 50);
 }
 
 #[test]
