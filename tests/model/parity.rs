@@ -72,7 +72,7 @@ fn the_matrix_kernels_gradient_matches_libtorchs() {
 #[test]
 fn the_matrix_kernel_matches_libtorch_at_every_tile_size() {
     let (kernel, libtorch) = (tiny(true), tiny(false));
-    for rows in 1..=13 {
+    for rows in (1..=17).chain([70]) {
         let hidden = libtorch.embed(&random_tokens(rows, rows as usize));
         assert_close(&kernel.logits(&hidden), &libtorch.logits(&hidden), 1e-5);
     }

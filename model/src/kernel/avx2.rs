@@ -3,19 +3,37 @@
 use std::arch::x86_64::*;
 use std::ops::Range;
 
-use super::{LANES, PANEL};
+use super::{LANES, PANEL, avx512};
 
 /// Six rows of two accumulators, two weights, an input and a mask fill the sixteen vector registers.
 const TILE_ROWS: usize = 6;
 /// Deeper products go a block at a time, so that a task's weights stay in the second-level cache.
-const DEPTH_BLOCK: usize = 2048;
+pub const DEPTH_BLOCK: usize = 2048;
 const PREFETCH_AHEAD: usize = 1024;
 const FEW_TILES: usize = 8;
 
 /// What a tile fetches at each of its steps, in values from its panel's start.
-struct Ahead {
-    start: usize,
-    stride: usize,
+pub struct Ahead {
+    pub start: usize,
+    pub stride: usize,
+}
+
+/// The order in which each tile of rows meets each column, which is `panels` wide.
+#[inline(always)]
+pub fn schedule(
+    tiles: usize,
+    columns: usize,
+    panels: usize,
+    depth: usize,
+) -> impl Iterator<Item = (usize, usize, Ahead)> {
+    (0..tiles * columns).map(move |index| match tiles {
+        // Few rows wait for memory. So they finish one column at a time, and each fetches its share of the next.
+        2..=FEW_TILES => {
+            let start = PANEL * depth * (panels * tiles + index % tiles) / tiles;
+            (index % tiles, index / tiles, Ahead { start, stride: PANEL.div_ceil(tiles) })
+        }
+        _ => (index / columns, index % columns, Ahead { start: PREFETCH_AHEAD, stride: PANEL }),
+    })
 }
 
 pub fn detected() -> bool {
@@ -28,25 +46,29 @@ pub fn prefetch(place: *const f32) {
     unsafe { _mm_prefetch::<_MM_HINT_T0>(place.cast()) }
 }
 
-/// Multiplies rows of `depth` inputs by consecutive panels.
+/// Multiplies rows of `depth` inputs by consecutive panels, with the widest vectors that the CPU has.
 ///
 /// # Safety
 /// For each input row, `output` must have 16 writable values per panel, with rows `stride` apart.
-#[target_feature(enable = "avx2,fma")]
 pub unsafe fn multiply_panels(input: &[f32], depth: usize, panels: &[i16], output: *mut f32, stride: usize) {
+    let left_over =
+        if avx512::detected() { panels.len() % (avx512::TILE_PANELS * PANEL * depth) } else { panels.len() };
+    let (wide, narrow) = panels.split_at(panels.len() - left_over);
+    // SAFETY: there are wide panels only if the CPU can take them, and each call writes its own panels' columns.
+    unsafe {
+        if !wide.is_empty() {
+            avx512::multiply_panels(input, depth, wide, output, stride);
+        }
+        multiply_narrow(input, depth, narrow, output.add(wide.len() / depth), stride);
+    }
+}
+
+#[target_feature(enable = "avx2,fma")]
+unsafe fn multiply_narrow(input: &[f32], depth: usize, panels: &[i16], output: *mut f32, stride: usize) {
     let (tiles, count) = (input.len().div_ceil(TILE_ROWS * depth), panels.len() / (PANEL * depth));
     for start in (0..depth).step_by(DEPTH_BLOCK) {
         let steps = start..depth.min(start + DEPTH_BLOCK);
-        for index in 0..tiles * count {
-            // Few rows wait for memory. So they finish one panel at a time, and each fetches its share of the next.
-            let (tile, column, ahead) = match tiles {
-                2..=FEW_TILES => (
-                    index % tiles,
-                    index / tiles,
-                    Ahead { start: PANEL * depth * (tiles + index % tiles) / tiles, stride: PANEL.div_ceil(tiles) },
-                ),
-                _ => (index / count, index % count, Ahead { start: PREFETCH_AHEAD, stride: PANEL }),
-            };
+        for (tile, column, ahead) in schedule(tiles, count, 1, depth) {
             let rows = &input[tile * TILE_ROWS * depth..input.len().min((tile + 1) * TILE_ROWS * depth)];
             let multiply = match rows.len() / depth {
                 1 => multiply_tile::<1>,
