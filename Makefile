@@ -31,9 +31,9 @@ test: setup
 	@$(TOOLS) redis-server
 	cargo test --release --locked
 
-interop: setup
-	@$(TOOLS) redis-server weed grpcurl helm kube-apiserver etcd prometheus promtool
-	cargo test --release --locked -- cluster::interop operations:: --ignored
+interop: setup target/tensorboard
+	@$(TOOLS) redis-server weed grpcurl helm kube-apiserver etcd prometheus promtool chromedriver
+	cargo test --release --locked -- cluster::interop operations:: reports:: --ignored
 
 faults: setup
 	@$(TOOLS) redis-server
@@ -58,3 +58,7 @@ setup:
 $(LINTERS)/installed: scripts/requirements-lint.txt
 	$(PYTHON) -m pip install --quiet --upgrade --target $(LINTERS) -r $<
 	touch $@
+
+target/tensorboard:
+	$(PYTHON) -m pip install --quiet --target $@.partial --upgrade tensorboard==2.20.0
+	mv $@.partial $@

@@ -22,6 +22,8 @@ DEBIAN_PACKAGES = {
     "prometheus": ["prometheus"],
     "promtool": ["prometheus"],
 }
+# These need too many libraries to be unpacked, so root installs them.
+SYSTEM_PACKAGES = {"chromedriver": ["chromium", "chromium-driver"]}
 
 
 def succeeds(*command: str, folder: Path | None = None) -> bool:
@@ -56,6 +58,13 @@ def from_debian(program: str) -> Path | None:
     return wrapper
 
 
+def from_system(program: str) -> Path | None:
+    if os.geteuid() == 0 and succeeds("apt-get", "update", "--quiet"):
+        succeeds("apt-get", "install", "--yes", "--quiet", "--no-install-recommends", *SYSTEM_PACKAGES[program])
+    found = shutil.which(program)
+    return Path(found) if found else None
+
+
 def main() -> None:
     (TOOLS / "bin").mkdir(parents=True, exist_ok=True)
     for program in sys.argv[1:]:
@@ -66,6 +75,8 @@ def main() -> None:
         found = from_conda(program) if program in CONDA_PACKAGES else None
         if not found and program in DEBIAN_PACKAGES and shutil.which("apt-get"):
             found = from_debian(program)
+        if program in SYSTEM_PACKAGES and shutil.which("apt-get"):
+            found = from_system(program)
         if not found:
             sys.exit(f"{program} could not be fetched. Install it, or have micromamba and apt so that it can be.")
         link.unlink(missing_ok=True)

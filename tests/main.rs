@@ -8,5 +8,6 @@ mod learner;
 mod model;
 mod operations;
 mod project;
+mod reports;
 mod services;
 mod support;

@@ -4,9 +4,10 @@ use forage_core::codec::Token;
 use forage_core::episode::{Demonstration, Episode, EpisodeError, Need, Part, Prompt, Turn};
 use forage_core::example::Example;
 use forage_core::tags::Action;
-use forage_core::trajectory::{Draw, Trajectory};
+use forage_core::trajectory::{Author, Draw, Trajectory};
 use forage_model::engine::{Policy, Request, Sampling};
 use forage_service::metrics::Busy;
+use tokio::sync::mpsc;
 use tracing::Instrument;
 
 use crate::search::Searcher;
@@ -15,24 +16,65 @@ use crate::{Actor, ActorError};
 /// The most tokens of the pretrained model's own answer that a demonstration uses. Short ones teach it to stop in time.
 const OWN_ANSWER_TOKENS: usize = 20;
 
+/// Hears of an episode's tokens as they come: in order, and some of them twice.
+pub type Live = mpsc::UnboundedSender<Written>;
+
+pub struct Written {
+    pub position: usize,
+    pub author: Author,
+    pub token: Token,
+}
+
 impl Actor {
+    /// Answers as in an evaluation, with no scoring.
+    pub async fn answer(
+        &self,
+        example: &Example,
+        policy: &Policy,
+        sampling: Sampling,
+        live: Live,
+    ) -> Result<Trajectory, ActorError> {
+        let prompt = self.prompt(example, self.recipe.eval_searches(), policy).await?;
+        self.play(&prompt, policy, sampling, &Searcher::new(self, example), Some(&live)).await
+    }
+
     pub(crate) async fn play(
         &self,
         prompt: &Prompt,
         policy: &Policy,
         sampling: Sampling,
         searcher: &Searcher<'_>,
+        live: Option<&Live>,
     ) -> Result<Trajectory, ActorError> {
-        let mut episode = Episode::new(&self.protocol, prompt)?;
+        let (mut episode, mut told) = (Episode::new(&self.protocol, prompt)?, 0);
         loop {
+            if let Some(live) = live {
+                let news = episode.tokens().iter().zip(episode.transcript().authors()).enumerate().skip(told);
+                news.for_each(|(position, (&token, &author))| _ = live.send(Written { position, author, token }));
+                told = episode.tokens().len();
+            }
             match episode.need().clone() {
                 Need::Tokens(turn) => {
-                    episode.supply_tokens(self.generate(episode.tokens(), turn, policy, &sampling).await?)?
+                    episode.supply_tokens(self.generate(episode.tokens(), turn, policy, &sampling, live).await?)?
                 }
                 Need::Passages { query } => episode.supply_passages(&searcher.search(&query).await?)?,
                 Need::Nothing => break,
             }
         }
+        self.finish(episode)
+    }
+
+    /// The episode in which the policy gives a reference answer at once. Epochs take turns among the references.
+    pub(crate) fn recite(&self, prompt: &Prompt, example: &Example, epoch: u64) -> Result<Trajectory, ActorError> {
+        let answer = example.answers.get(epoch as usize % example.answers.len().max(1)).cloned().unwrap_or_default();
+        let (action, mut episode) = (Action::Answer(answer), Episode::new(&self.protocol, prompt)?);
+        while let Need::Tokens(turn) = episode.need().clone() {
+            episode.supply_tokens(Demonstration::script(&self.protocol, &turn, &action)?)?;
+        }
+        self.finish(episode)
+    }
+
+    fn finish(&self, episode: Episode) -> Result<Trajectory, ActorError> {
         let trajectory = episode.finish();
         let texts = trajectory.transcript.spans().map(|(_, tokens)| self.protocol.codec().decode(tokens));
         Ok(Trajectory { texts: texts.collect::<Result<_, _>>().map_err(EpisodeError::from)?, ..trajectory })
@@ -79,7 +121,7 @@ impl Actor {
             allowed: None,
             stop_texts: [".", "!", "\n"].map(String::from).into(),
         };
-        let draws = self.generate(&prompt, sentence, policy, &Sampling::greedy()).await?;
+        let draws = self.generate(&prompt, sentence, policy, &Sampling::greedy(), None).await?;
         let tokens: Vec<Token> = draws.iter().map(|draw| draw.token).filter(|&token| !codec.is_end(token)).collect();
         let answer = codec.decode(&tokens).map_err(EpisodeError::from)?;
         Ok(if answer.trim().is_empty() { example.question.clone() } else { answer })
@@ -91,14 +133,20 @@ impl Actor {
         turn: Turn,
         policy: &Policy,
         sampling: &Sampling,
+        live: Option<&Live>,
     ) -> Result<Vec<Draw>, ActorError> {
-        let codec = self.protocol.codec().clone();
+        let (codec, live, start) = (self.protocol.codec().clone(), live.cloned(), tokens.len());
         let request = Request {
             tokens: tokens.to_vec(),
             policy: policy.clone(),
             sampling: Sampling { allowed: turn.allowed.clone(), ..sampling.clone() },
             max_tokens: turn.max_tokens,
-            stop: Box::new(move |written| turn.ends_at(&*codec, written)),
+            stop: Box::new(move |written| {
+                if let Some((live, (&token, before))) = live.as_ref().zip(written.split_last()) {
+                    _ = live.send(Written { position: start + before.len(), author: Author::Policy, token });
+                }
+                turn.ends_at(&*codec, written)
+            }),
         };
         let (_busy, span) = (Busy::start(), tracing::info_span!("generate", context_tokens = tokens.len()));
         Ok(self.engine.generate(request).instrument(span).await?.draws)

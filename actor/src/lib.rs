@@ -2,6 +2,7 @@
 
 mod episodes;
 mod policies;
+mod prefetch;
 mod scoring;
 mod search;
 mod tasks;
@@ -18,6 +19,8 @@ use forage_model::engine::Engine;
 use forage_service::client::{JudgeClient, RetrieverClient, RewardClient};
 use tonic::Status;
 
+pub use self::episodes::{Live, Written};
+pub use self::prefetch::rewrite;
 pub use self::worker::{Peers, run};
 
 /// An actor's part in one job.

@@ -2,7 +2,7 @@
 
 use forage_core::advantage::Baseline;
 use forage_core::episode::{Demonstration, Prompt};
-use forage_core::recipe::Answerer;
+use forage_core::recipe::{Algorithm, Answerer};
 use forage_core::seed::Seed;
 use forage_core::task::{Purpose, Task};
 use forage_core::trajectory::{Group, NonPersonalized, Trajectory};
@@ -21,7 +21,7 @@ impl Actor {
             [policy, reference].map(|each| if recipe.deterministic { each.isolated() } else { each });
         let searches =
             if task.purpose == Purpose::Evaluate { recipe.eval_searches() } else { recipe.rollout.max_searches };
-        let prompt = self.protocol.prompt(example, searches)?;
+        let prompt = self.prompt(example, searches, &policy).await?;
         let mut group = Group {
             example_id: example.id.clone(),
             domain: example.domain.clone(),
@@ -44,6 +44,9 @@ impl Actor {
                 return Ok(group);
             }
             Purpose::Evaluate => episodes.push((&prompt, &policy, sampled(recipe.eval.temperature, seed("evaluate")))),
+            Purpose::Train if recipe.train.algorithm == Algorithm::Sft => {
+                group.trajectories.push(self.recite(&prompt, example, task.epoch)?)
+            }
             Purpose::Train => {
                 let samples = (0..recipe.rollout.group_size as u64).map(|sample| seed("train").at(sample));
                 episodes.extend(samples.map(|seed| (&prompt, &policy, sampled(recipe.rollout.temperature, seed))));
@@ -58,7 +61,7 @@ impl Actor {
             }
         }
 
-        group.trajectories = self.play_all(task, episodes).await?;
+        group.trajectories.extend(self.play_all(task, episodes).await?);
         let failure = self.score(task, &mut group.trajectories).instrument(tracing::info_span!("score")).await;
         if let Some(direct) = group.trajectories.pop_if(|_| direct_prompt.is_some()) {
             group.non_personalized = direct.reward().map(|reward| NonPersonalized { answer: direct.answer, reward });
@@ -87,11 +90,11 @@ impl Actor {
         episodes: Vec<(&Prompt, &Policy, Sampling)>,
     ) -> Result<Vec<Trajectory>, ActorError> {
         let searcher = Searcher::new(self, &task.example);
-        let at_once = if self.recipe.deterministic { 1 } else { episodes.len() };
+        let at_once = if self.recipe.deterministic { 1 } else { episodes.len().max(1) };
         let plays: Vec<_> = episodes
             .into_iter()
             .map(|(prompt, policy, sampling)| {
-                self.play(prompt, policy, sampling, &searcher).instrument(tracing::info_span!("episode"))
+                self.play(prompt, policy, sampling, &searcher, None).instrument(tracing::info_span!("episode"))
             })
             .collect();
         stream::iter(plays).buffered(at_once).try_collect().await

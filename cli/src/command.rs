@@ -1,14 +1,15 @@
 //! The commands.
 
 use clap::CommandFactory;
+use forage_core::recipe::Recipe;
 use tokio_util::sync::CancellationToken;
 
 use crate::failure::Failure;
 use crate::output::print;
 use crate::progress::Progress;
 #[cfg(feature = "engine")]
-use crate::{bench, doctor, eval, export, index, score, serve, train};
-use crate::{cluster, data, init};
+use crate::{ask, bench, doctor, eval, export, index, score, serve, train};
+use crate::{cluster, compare, data, init, report};
 
 /// Trains language models to reason and search, by reinforcement learning.
 #[derive(clap::Parser)]
@@ -27,6 +28,13 @@ pub enum Command {
     /// Have a model answer a data set, and score it
     #[cfg(feature = "engine")]
     Eval(eval::Arguments),
+    /// Put questions to a policy, and watch it think, search and answer
+    #[cfg(feature = "engine")]
+    Ask(ask::Arguments),
+    /// Run several recipes and seeds, and print one table of their scores
+    Compare(compare::Arguments),
+    /// Write one page of runs' curves and trajectories
+    Report(report::Arguments),
     /// Score saved answers
     #[cfg(feature = "engine")]
     Score(score::Arguments),
@@ -55,6 +63,8 @@ pub enum Command {
     /// Show what this machine can run, and how much memory a recipe needs
     #[cfg(feature = "engine")]
     Doctor(doctor::Arguments),
+    /// Print every recipe key, with its default and meaning
+    Keys,
     /// Print a script that completes commands and flags in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -79,6 +89,14 @@ impl Command {
             Self::Bench(arguments) => bench::run(arguments, progress).await,
             #[cfg(feature = "engine")]
             Self::Doctor(arguments) => doctor::run(arguments).await,
+            #[cfg(feature = "engine")]
+            Self::Ask(arguments) => ask::run(arguments, progress).await,
+            Self::Compare(arguments) => compare::run(arguments, progress).await,
+            Self::Report(arguments) => report::run(&arguments),
+            Self::Keys => {
+                print(Recipe::reference().trim_end());
+                Ok(())
+            }
             Self::Init(arguments) => init::run(&arguments),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -109,6 +127,7 @@ impl Command {
             Self::Serve(_) => None,
             #[cfg(feature = "engine")]
             Self::Train(_) | Self::Index(_) => Some("Stopped. Run the same command to resume."),
+            Self::Compare(_) => Some("Stopped. Run the same command to resume. Any jobs on a cluster go on meanwhile."),
             Self::Submit(_) | Self::Job(_) => {
                 Some("Detached. A job that was submitted goes on: see `forage job list`.")
             }

@@ -2,14 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use forage_core::recipe::{ADAPTER_FILES, Recipe, Use};
-use forage_data::RecipeSource;
+use forage_core::recipe::{Recipe, Use};
 use serde_json::json;
 
 use crate::failure::Failure;
 use crate::output::{metrics_table, print};
 use crate::progress::Progress;
-use crate::settings::with_flags;
+use crate::settings::{of_policy, with_flags};
 use crate::{intake, train};
 
 #[derive(clap::Args)]
@@ -43,17 +42,7 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
 
 /// Every row is evaluated unless the overrides say otherwise: a recipe's limit is there to keep training quick.
 fn load(source: &Path, overrides: Vec<String>) -> Result<Recipe, Failure> {
-    let (manifest, export) = (source.join("manifest.json"), source.join("export"));
-    let (source, trained) = match source.is_dir() {
-        true if !export.is_dir() => {
-            return Err(Failure::input(format!("{}: it holds no finished run", source.display())));
-        }
-        true => (RecipeSource::Manifest(&manifest), export.to_str()),
-        false => (RecipeSource::Toml(source), None),
-    };
-    let key = if export.join(ADAPTER_FILES[0]).exists() { "model.adapter" } else { "model.name" };
-    let defaults = with_flags(&[], &[("eval.limit", Some("")), (key, trained)]);
-    let recipe = source.load(&[defaults, overrides].concat(), Use::Evaluation)?.without_training();
+    let recipe = of_policy(source, &[vec!["eval.limit=".into()], overrides].concat(), Use::Evaluation)?;
     if recipe.evaluates() {
         Ok(recipe)
     } else {

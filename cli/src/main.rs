@@ -2,9 +2,12 @@
 #![cfg_attr(not(feature = "engine"), allow(dead_code))]
 
 #[cfg(feature = "engine")]
+mod ask;
+#[cfg(feature = "engine")]
 mod bench;
 mod cluster;
 mod command;
+mod compare;
 mod config;
 mod data;
 #[cfg(feature = "engine")]
@@ -21,6 +24,7 @@ mod init;
 mod intake;
 mod output;
 mod progress;
+mod report;
 mod results;
 #[cfg(feature = "engine")]
 mod score;

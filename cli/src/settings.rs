@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use forage_core::job::JobSpec;
 use forage_core::prompts::Prompts;
-use forage_core::recipe::{Recipe, Use};
+use forage_core::recipe::{ADAPTER_FILES, Recipe, Use};
 use forage_data::{DataError, RecipeSource, read_text};
 
 use crate::failure::Failure;
@@ -31,6 +31,20 @@ impl Settings {
 pub fn with_flags(overrides: &[String], flags: &[(&str, Option<&str>)]) -> Vec<String> {
     let given = flags.iter().filter_map(|(key, value)| Some(format!("{key}={}", (*value)?)));
     overrides.iter().cloned().chain(given).collect()
+}
+
+/// The recipe that uses, and does not train, what a run trained or what a TOML recipe names.
+pub fn of_policy(source: &Path, overrides: &[String], purpose: Use) -> Result<Recipe, Failure> {
+    let (manifest, export) = (source.join("manifest.json"), source.join("export"));
+    let (recipe, trained) = match source.is_dir() {
+        true if !export.is_dir() => {
+            return Err(Failure::input(format!("{}: it holds no finished run", source.display())));
+        }
+        true => (RecipeSource::Manifest(&manifest), export.to_str()),
+        false => (RecipeSource::Toml(source), None),
+    };
+    let key = if export.join(ADAPTER_FILES[0]).exists() { "model.adapter" } else { "model.name" };
+    Ok(recipe.load(&[&with_flags(&[], &[(key, trained)]), overrides].concat(), purpose)?.without_training())
 }
 
 /// A local path, or the local copy of a file on the hub.

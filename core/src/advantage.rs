@@ -51,6 +51,7 @@ pub fn of_step(groups: &[Group], train: &Train, stats: &UpdateStats) -> Vec<Vec<
     let of_group = |group: &Group| match train.algorithm {
         Algorithm::Grpo => advantages(group, train),
         Algorithm::Ppo => group.trajectories.iter().map(|each| each.reward().and_then(|_| reported.next())).collect(),
+        Algorithm::Sft => vec![Some(1.0); group.trajectories.len()],
     };
     groups.iter().map(of_group).collect()
 }

@@ -4,12 +4,17 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct F1 {
-    pub overlap: Overlap,
-    pub references: References,
-}
+use crate::recipe::table;
+
+table!(
+    #[derive(Copy)]
+    F1 {
+        /// `multiset`, or `set`, which ChatR1's authors train with.
+        overlap: Overlap = Overlap::Multiset,
+        /// `all`, or `first`, which they evaluate with.
+        references: References = References::All,
+    }
+);
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

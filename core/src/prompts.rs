@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use minijinja::{Environment, UndefinedBehavior, Value, context};
 
 use crate::example::{Aspect, Role, Utterance};
-use crate::recipe::{PromptFiles, Recipe};
+use crate::recipe::{Prefetch, PromptFiles, Recipe};
 
 /// Ends a template that would loop for ever.
 const MOST_INSTRUCTIONS: u64 = 1_000_000;
@@ -33,6 +33,10 @@ pub enum Template {
 
 impl Template {
     const ALL: [Self; 6] = [Self::Search, Self::Direct, Self::Reminder, Self::LastTurn, Self::Judge, Self::Rewrite];
+
+    fn of_policy(max_searches: usize) -> Self {
+        if max_searches == 0 { Self::Direct } else { Self::Search }
+    }
 
     fn name(self) -> &'static str {
         match self {
@@ -89,6 +93,8 @@ impl Prompts {
         environment.add_global("tags", Value::from_serialize(&recipe.tags));
         environment.add_global("guided", recipe.rollout.guided);
         environment.add_global("thinks", !recipe.rollout.guided || recipe.rollout.thought_tokens > 0);
+        // A small model's non-personalized answer must end within its few tokens. A baseline's answer is not cut short.
+        environment.add_global("brief", recipe.rollout.guided && recipe.rollout.max_searches > 0);
         environment.add_global("personal", recipe.retrieval.is_personal());
         for template in Template::ALL {
             let source = prompts
@@ -101,6 +107,10 @@ impl Prompts {
         let history = [Utterance { role: Role::User, text: "?".into() }];
         for max_searches in [0, 1] {
             prompts.question("?", &history, max_searches)?;
+        }
+        if recipe.rollout.prefetch != Prefetch::None {
+            prompts.require_passages(recipe.rollout.max_searches)?;
+            prompts.require_passages(recipe.eval_searches())?;
         }
         prompts.rewrite("?", &history)?;
         prompts.notice(Template::Reminder)?;
@@ -115,8 +125,27 @@ impl Prompts {
 
     /// The policy's prompt: `search`, or `direct` when no search is allowed.
     pub fn question(&self, question: &str, history: &[Utterance], max_searches: usize) -> Result<String, PromptError> {
-        let template = if max_searches == 0 { Template::Direct } else { Template::Search };
-        self.render(template, context! { question, history, max_searches })
+        self.question_with(question, history, max_searches, &[])
+    }
+
+    /// The same with passages that were found beforehand.
+    pub fn question_with(
+        &self,
+        question: &str,
+        history: &[Utterance],
+        max_searches: usize,
+        passages: &[String],
+    ) -> Result<String, PromptError> {
+        self.render(Template::of_policy(max_searches), context! { question, history, max_searches, passages })
+    }
+
+    /// A prompt that drops them would quietly turn retrieval off.
+    fn require_passages(&self, max_searches: usize) -> Result<(), PromptError> {
+        let marker = ["a prefetched passage".to_owned()];
+        match self.question_with("?", &[], max_searches, &marker)?.contains(&marker[0]) {
+            true => Ok(()),
+            false => Err(Template::of_policy(max_searches).error("with rollout.prefetch, it must show `passages`")),
+        }
     }
 
     /// Asks for a question that stands without its history.

@@ -1,26 +1,17 @@
 //! The tag protocol: how the policy says that it wants to search or answer.
 
-use serde::{Deserialize, Serialize};
+use crate::recipe::table;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct Tags {
-    pub think: String,
-    pub search: String,
-    pub information: String,
-    pub answer: String,
-}
-
-impl Default for Tags {
-    fn default() -> Self {
-        Self {
-            think: "think".into(),
-            search: "search".into(),
-            information: "information".into(),
-            answer: "answer".into(),
-        }
-    }
-}
+table!(Tags {
+    /// Around a thought.
+    think: String = "think".into(),
+    /// Around a query.
+    search: String = "search".into(),
+    /// Around a search's passages.
+    information: String = "information".into(),
+    /// Around the answer.
+    answer: String = "answer".into(),
+});
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {

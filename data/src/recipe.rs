@@ -14,6 +14,10 @@ use crate::{DataError, read_text};
 const MODEL_KEYS: [&str; 5] =
     ["model.name", "judge.model", "eval.judge.model", "eval.bertscore_model", "retrieval.encoder"];
 
+/// Names a recipe whose values stand wherever this one gives none.
+const EXTENDS: &str = "extends";
+const LONGEST_ANCESTRY: usize = 8;
+
 /// Where a recipe's values come from, before any overrides.
 #[derive(Clone, Copy)]
 pub enum RecipeSource<'a> {
@@ -57,7 +61,6 @@ fn resolve(path: &Path, file: Value, overrides: &[String], purpose: Use, is_loca
     let error = |cause: String| DataError::in_file(path, cause);
     let known = dotted_keys(serde_json::json!(Recipe::with_every_table()));
     let mut mistakes = Vec::new();
-    let mut settings = dotted_keys(lower_case_keys(file, &mut mistakes));
     let mut overridden = Vec::new();
     for text in overrides {
         match text.split_once('=') {
@@ -67,24 +70,29 @@ fn resolve(path: &Path, file: Value, overrides: &[String], purpose: Use, is_loca
             None => mistakes.push(format!("--set {text}: expected KEY=VALUE")),
         }
     }
+    let mut layers = vec![
+        Layer { settings: overridden, folder: PathBuf::new(), origin: "--set ".into() },
+        Layer::of_file(path, file, String::new(), &mut mistakes),
+    ];
+    if is_local {
+        add_ancestors(path, &mut layers, &mut mistakes)?;
+    }
     // The last value of a key wins, and no value at all restores its default.
     let mut later = HashSet::new();
-    for settings in [&mut overridden, &mut settings] {
+    for Layer { settings, .. } in &mut layers {
         settings.reverse();
         settings.retain(|(key, value)| later.insert(key.clone()) && !(value.is_null() && is_known(key, &known)));
         settings.reverse();
     }
 
     let mut figment = Figment::new();
-    let folder = path.parent().unwrap_or(Path::new(""));
-    let from_file = settings.into_iter().map(|setting| (setting, folder, ""));
-    for ((key, value), base, origin) in
-        from_file.chain(overridden.into_iter().map(|setting| (setting, Path::new(""), "--set ")))
-    {
-        let setting = Serialized::default(&key, if is_local { resolve_path(&key, value, base) } else { value });
-        match check(&key, &setting, &known) {
-            Ok(()) => figment = figment.merge(setting),
-            Err(mistake) => mistakes.push(format!("{origin}{mistake}")),
+    for Layer { settings, folder, origin } in layers.into_iter().rev() {
+        for (key, value) in settings {
+            let setting = Serialized::default(&key, if is_local { resolve_path(&key, value, &folder) } else { value });
+            match check(&key, &setting, &known) {
+                Ok(()) => figment = figment.merge(setting),
+                Err(mistake) => mistakes.push(format!("{origin}{mistake}")),
+            }
         }
     }
     let recipe: Recipe = figment.extract().map_err(|cause| error(cause.to_string()))?;
@@ -100,6 +108,40 @@ fn resolve(path: &Path, file: Value, overrides: &[String], purpose: Use, is_loca
 }
 
 type Setting = (String, Value);
+
+/// The settings of one file, or the overrides.
+struct Layer {
+    settings: Vec<Setting>,
+    /// What its paths are relative to.
+    folder: PathBuf,
+    /// Put before its mistakes.
+    origin: String,
+}
+
+impl Layer {
+    fn of_file(path: &Path, file: Value, origin: String, mistakes: &mut Vec<String>) -> Self {
+        let folder = path.parent().unwrap_or(Path::new("")).to_owned();
+        Self { settings: dotted_keys(lower_case_keys(file, mistakes)), folder, origin }
+    }
+
+    fn take_parent(&mut self) -> Option<Result<PathBuf, &'static str>> {
+        let (_, name) = self.settings.extract_if(.., |(key, _)| key == EXTENDS).last()?;
+        Some(name.as_str().map(|name| self.folder.join(name)).ok_or("extends must be the path of a recipe"))
+    }
+}
+
+/// `layers` has the strongest first, so an override replaces the file's own `extends`.
+fn add_ancestors(path: &Path, layers: &mut Vec<Layer>, mistakes: &mut Vec<String>) -> Result<(), DataError> {
+    for _ in 0..=LONGEST_ANCESTRY {
+        let Some(parent) = Vec::from_iter(layers.iter_mut().filter_map(Layer::take_parent)).into_iter().next() else {
+            return Ok(());
+        };
+        let parent = parent.map_err(|cause| DataError::in_file(path, cause))?;
+        let file = parse_toml(&read_text(&parent)?).map_err(|cause| DataError::in_file(&parent, cause))?;
+        layers.push(Layer::of_file(&parent, file, format!("{}: ", parent.display()), mistakes));
+    }
+    Err(DataError::in_file(path, format!("extends goes in a circle, or over more than {LONGEST_ANCESTRY} recipes")))
+}
 
 /// Nested tables as dotted keys.
 pub fn dotted_keys(value: Value) -> Vec<Setting> {
@@ -118,7 +160,8 @@ fn parse_override(key: &str, value: &str, known: &[Setting], mistakes: &mut Vec<
     if value.is_empty() {
         return vec![(key.to_owned(), Value::Null)];
     }
-    let wants_text = is_path(key) || known.iter().any(|(name, default)| name == key && default.is_string());
+    let wants_text =
+        is_path(key) || key == EXTENDS || known.iter().any(|(name, default)| name == key && default.is_string());
     let parsed =
         Toml::from_str::<Value>(&format!("value = {value}")).ok().map(|mut table| without_nulls(table["value"].take()));
     let value = parsed.filter(|parsed| parsed.is_string() || !wants_text).unwrap_or_else(|| value.into());
@@ -162,11 +205,12 @@ fn is_path(key: &str) -> bool {
         || ["retrieval.corpus", "retrieval.index", "model.adapter"].contains(&key)
 }
 
-fn resolve_path(key: &str, value: Value, base: &Path) -> Value {
+/// Makes a relative path absolute, if `key` takes one.
+pub fn resolve_path(key: &str, value: Value, base: &Path) -> Value {
     let Some(text) = value.as_str().filter(|text| !text.starts_with("hf://")) else { return value };
     let joined: PathBuf = base.join(text);
     let is_model_folder = MODEL_KEYS.contains(&key) && !text.is_empty() && joined.is_dir();
-    if is_path(key) || is_model_folder {
+    if is_path(key) || key == EXTENDS || is_model_folder {
         return path::absolute(&joined).unwrap_or(joined).to_string_lossy().into();
     }
     value

@@ -52,7 +52,7 @@ impl<'a> Batch<'a> {
 
     fn admit(&mut self, group: &'a Group, recipe: &Recipe, version: u32, decoder: &Decoder) -> Result<()> {
         for (trajectory, advantage) in group.trajectories.iter().zip(advantages(group, &recipe.train)) {
-            let Some(group_advantage) = advantage.or(recipe.is_warm_start(version).then_some(0.0)) else { continue };
+            let Some(group_advantage) = advantage.or(recipe.is_supervised(version).then_some(0.0)) else { continue };
             let transcript = &trajectory.transcript;
             let allowed = transcript.draws().flat_map(|(_, draw)| draw.allowed.iter().flatten());
             decoder.check_tokens(transcript.tokens().iter().chain(allowed))?;

@@ -71,7 +71,7 @@ pub fn clipped_surrogate(Scored { logprob, entropy, .. }: &Scored, evidence: &Ev
     TokenLoss { loss, kl, clipped: capped.ne_tensor(&ratio), gap: drift.abs() * on_policy }
 }
 
-/// Supervised learning, for the warm start.
+/// Supervised learning.
 pub fn imitation(logprob: &Tensor) -> TokenLoss {
     TokenLoss { loss: -logprob, kl: logprob.zeros_like(), clipped: logprob.zeros_like(), gap: logprob.zeros_like() }
 }

@@ -14,7 +14,7 @@ use crate::pack::MicroBatch;
 
 pub(crate) struct PolicyObjective<'a> {
     recipe: &'a Recipe,
-    /// `None` in the warm start.
+    /// `None` in a supervised update.
     evidence: Option<&'a Evidence>,
     chunk: usize,
     /// In the whole mini-batch.

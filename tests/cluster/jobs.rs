@@ -5,7 +5,7 @@ use forage_proto::v1::{JobState, ListJobsRequest};
 use forage_service::client;
 use serde_json::json;
 
-use super::rig::{ALL_ROLES, Process, Rig, wait_until};
+use super::rig::{ALL_ROLES, Process, Rig, token, wait_until};
 use crate::project::{column, run};
 use crate::support::*;
 
@@ -148,4 +148,26 @@ fn settings_come_from_a_file_the_environment_and_flags_in_rising_order() {
         (typo.status, &*typo.stderr),
         (Some(2), "error: typo.toml: unknown key token_fiel; did you mean token_file?\n")
     );
+}
+
+#[test]
+fn a_comparison_gives_the_same_table_on_a_cluster() {
+    let mut rig = Rig::new(3);
+    crate::commands::compare::write_comparison(&rig.project);
+    rig.start(&ALL_ROLES);
+    let compare = |flags: &[&str]| {
+        let mut command = rig.project.forage(&["compare", "table.toml", "--format", "csv"]);
+        run(command.args(flags).envs(&rig.environment).env("FORAGE_TOKEN", token("ada"))).success().stdout
+    };
+    let table = compare(&["--cluster", "--out", "there"]);
+    assert_eq!(table, compare(&["--out", "here"]));
+
+    // As if the client had died before it heard the job's id: the job is found again, and not submitted twice.
+    let (note, job) = ("there/trained/seed-1/comparison.json", rig.project.path("there/trained/seed-1/job_id"));
+    let id = std::fs::read(&job).unwrap();
+    let mut unfinished = rig.project.json(note);
+    (unfinished["job_id"], unfinished["finished"]) = (json!(null), json!(null));
+    rig.project.write(note, &unfinished.to_string());
+    assert_eq!(table, compare(&["--cluster", "--out", "there"]));
+    assert_eq!(id, std::fs::read(&job).unwrap());
 }

@@ -1,7 +1,10 @@
 //! The `forage` command as a process, on the tiny model.
 
+mod ask;
 mod bad_input;
+mod baselines;
 mod bench;
+pub mod compare;
 mod data;
 mod doctor;
 mod export;

@@ -12,7 +12,7 @@ use super::{Client, Connection, Format, call};
 use crate::failure::Failure;
 use crate::output::{print, table};
 use crate::progress::Progress;
-use crate::results::{self, RunFolder, Watch, summary};
+use crate::results::{self, History, RunFolder, Watch, summary};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -135,7 +135,7 @@ async fn start_watch<'a>(client: &'a Client, id: &str, progress: &'a Progress) -
 }
 
 /// Fails unless the job finishes.
-pub async fn watch(client: &Client, id: &str, out: Option<&Path>, progress: &Progress) -> Result<(), Failure> {
+pub async fn follow(client: &Client, id: &str, out: Option<&Path>, progress: &Progress) -> Result<History, Failure> {
     let watch = start_watch(client, id, progress).await?;
     let folder = out.map(|out| RunFolder::claim_for_job(out, id)).transpose()?;
     let (job, history) = watch.run(folder.as_ref()).await?;
@@ -143,6 +143,11 @@ pub async fn watch(client: &Client, id: &str, out: Option<&Path>, progress: &Pro
         JobState::Failed => Failure::run(format!("{cause}\nOnce that is mended, run: forage job resume {id}")),
         _ => Failure::run(cause),
     })?;
+    Ok(history)
+}
+
+pub async fn watch(client: &Client, id: &str, out: Option<&Path>, progress: &Progress) -> Result<(), Failure> {
+    let history = follow(client, id, out, progress).await?;
     match out {
         Some(out) => print(summary::render(&history, out)),
         None => progress.say(&format!("Finished. Get the results with: forage job pull {id}")),

@@ -2,14 +2,14 @@
 
 use std::path::PathBuf;
 
-use forage_core::recipe::Use;
+use forage_core::recipe::{Recipe, Use};
 use forage_data::RecipeSource;
 use forage_proto::v1::branch::Checkpoint;
 use forage_proto::v1::{Branch, SubmitJobRequest};
 use forage_service::random_id;
 use serde_json::json;
 
-use super::{Connection, call, job, upload};
+use super::{Client, Connection, call, job, upload};
 use crate::failure::Failure;
 use crate::output::print;
 use crate::progress::Progress;
@@ -67,17 +67,27 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
     let request = SubmitJobRequest {
         request_id: request_id.unwrap_or_else(|| random_id(16)),
         name: name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into()),
-        files: upload::files(&client, &recipe, progress).await?,
-        recipe: json!(recipe).to_string(),
-        overrides: Vec::new(),
         branch,
         evaluate_only: eval,
+        ..SubmitJobRequest::default()
     };
+    let id = send(&client, &recipe, request, progress).await?;
+    print(&id);
+    if no_wait { Ok(()) } else { job::watch(&client, &id, out.as_deref(), progress).await }
+}
+
+/// Adds the recipe and its files to `request`, and returns the job's id.
+pub async fn send(
+    client: &Client,
+    recipe: &Recipe,
+    request: SubmitJobRequest,
+    progress: &Progress,
+) -> Result<String, Failure> {
+    let files = upload::files(client, recipe, progress).await?;
+    let request = SubmitJobRequest { files, recipe: json!(recipe).to_string(), ..request };
     progress.status("submitting");
     let submitted = call!(client, submit_job, request.clone()).await?;
     submitted.notices.iter().for_each(|notice| progress.say(notice));
-    let id = submitted.job.unwrap_or_default().id;
     progress.finish();
-    print(&id);
-    if no_wait { Ok(()) } else { job::watch(&client, &id, out.as_deref(), progress).await }
+    Ok(submitted.job.unwrap_or_default().id)
 }

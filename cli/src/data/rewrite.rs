@@ -3,13 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use forage_core::codec::{Codec, Token};
+use forage_actor::rewrite;
+use forage_core::episode::Protocol;
 use forage_core::example::Example;
-use forage_core::prompts::Prompts;
 use forage_core::recipe::Recipe;
 use forage_data::{Shelf, for_each_example};
 use forage_model::decoder::Decoder;
-use forage_model::engine::{Engine, Policy, Request, Sampling};
+use forage_model::engine::{Engine, Policy};
 use forage_model::hub::ModelFolder;
 use forage_model::placement::Placement;
 use forage_model::text::ChatTokenizer;
@@ -20,7 +20,6 @@ use crate::output::Printer;
 use crate::progress::Progress;
 use crate::settings::{self, Settings, locate};
 
-const LONGEST_REWRITE: usize = 96;
 /// Stands in the place of a model's name where there was no conversation to resolve.
 const COPIED: &str = "(the question itself)";
 
@@ -61,8 +60,7 @@ pub async fn run(arguments: Arguments, progress: &Progress, out: &mut Printer) -
 
 struct Writer {
     recipe: Recipe,
-    prompts: Prompts,
-    codec: Arc<ChatTokenizer>,
+    protocol: Arc<Protocol>,
     engine: Engine,
 }
 
@@ -71,9 +69,10 @@ impl Writer {
         let (prompts, placement) =
             (settings::spec(recipe.clone())?.prompts().map_err(Failure::input)?, Placement::of(&recipe.model)?);
         let folder = ModelFolder::find(&recipe.model.name, &recipe.model.revision).await?;
-        let codec = Arc::new(ChatTokenizer::load(&folder)?);
+        let protocol = Protocol::new(&recipe, prompts.into(), Arc::new(ChatTokenizer::load(&folder)?));
+        let protocol = Arc::new(protocol.map_err(Failure::input)?);
         let engine = Engine::for_recipe(&recipe, Decoder::open(folder, placement).await?, recipe.actor.kv_cache_mb)?;
-        Ok(Self { recipe, prompts, codec, engine })
+        Ok(Self { recipe, protocol, engine })
     }
 
     /// Also says whether the rewrite is new.
@@ -81,43 +80,14 @@ impl Writer {
         let (rewrite, author) = match &example {
             Example { rewrite: Some(_), .. } => (None, ""),
             Example { history, question, .. } if history.is_empty() => (Some(question.clone()), COPIED),
-            _ => (self.rewrite(&example).await?, self.recipe.model.name.as_str()),
+            _ => (
+                rewrite(&self.engine, &self.protocol, &Policy::PRETRAINED, &example).await.map_err(Failure::run)?,
+                self.recipe.model.name.as_str(),
+            ),
         };
         Ok(match rewrite {
             Some(_) => (Example { rewrite, rewrite_model: Some(author.to_owned()), ..example }, true),
             None => (example, false),
         })
-    }
-
-    /// `None` if the question is too long, or the model wrote nothing.
-    async fn rewrite(&self, example: &Example) -> Result<Option<String>, Failure> {
-        let Some(tokens) = self.prompt(example)? else { return Ok(None) };
-        let codec = self.codec.clone();
-        let ends = move |written: &[Token]| {
-            written.last().is_some_and(|&last| codec.is_end(last))
-                || codec.decode(written).is_ok_and(|text| text.trim_start().contains('\n'))
-        };
-        let request = Request {
-            tokens,
-            policy: Policy::PRETRAINED,
-            sampling: Sampling::greedy(),
-            max_tokens: LONGEST_REWRITE,
-            stop: Box::new(ends),
-        };
-        let written = self.engine.generate(request).await?.draws.into_iter().map(|draw| draw.token);
-        let text = self.codec.decode(&written.filter(|&token| !self.codec.is_end(token)).collect::<Vec<_>>())?;
-        Ok(text.trim().lines().next().map(|line| line.trim().to_owned()))
-    }
-
-    /// With as much of the latest history as fits.
-    fn prompt(&self, Example { question, history, .. }: &Example) -> Result<Option<Vec<Token>>, Failure> {
-        for cut in 0..history.len() {
-            let tokens =
-                self.codec.encode_prompt(&self.prompts.rewrite(question, &history[cut..]).map_err(Failure::input)?)?;
-            if tokens.len() <= self.recipe.rollout.prompt_tokens {
-                return Ok(Some(tokens));
-            }
-        }
-        Ok(None)
     }
 }

@@ -111,7 +111,7 @@ async fn prepare(recipe: Recipe, on_reading: impl FnOnce()) -> Result<Prepared, 
     Ok(Prepared { spec, train, eval, adapter })
 }
 
-fn check_episodes_fit(recipe: &Recipe, protocol: &Protocol, config: &DecoderConfig) -> Result<(), Failure> {
+pub fn check_episodes_fit(recipe: &Recipe, protocol: &Protocol, config: &DecoderConfig) -> Result<(), Failure> {
     let longest = protocol.longest_episode(recipe.rollout.max_searches.max(recipe.eval_searches()));
     let slots = config.kv_slots(recipe.actor.kv_cache_mb, kind_of(recipe.model.dtype));
     let (room, holder) = (config.context, "the model's context").min((slots, "actor.kv_cache_mb"));

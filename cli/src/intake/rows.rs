@@ -6,7 +6,7 @@ use std::path::Path;
 use forage_core::episode::{EpisodeError, Protocol};
 use forage_core::example::Example;
 use forage_core::job::{DataFile, JobSpec, SetAside};
-use forage_core::recipe::Recipe;
+use forage_core::recipe::{Algorithm, Prefetch, Recipe};
 use forage_core::seed::Seed;
 use forage_data::{DataError, Shelf, file_sha256, for_each_example, for_each_passage};
 
@@ -52,7 +52,8 @@ impl Selection<'_> {
             shelf.push(&example).map_err(|cause| cause.to_string())
         })?;
 
-        if self.recipe.retrieval.is_personal() && self.searches > 0 && !has_profiles {
+        let searches = self.searches > 0 || self.recipe.rollout.prefetch != Prefetch::None;
+        if self.recipe.retrieval.is_personal() && searches && !has_profiles {
             return Err(DataError::in_file(path, "no row has a profile to search, so set retrieval.corpus"));
         }
         let (name, reasons) = (path.display(), count_reasons(&set_aside));
@@ -78,6 +79,9 @@ impl Selection<'_> {
     fn flaw(&self, example: &Example) -> Result<Option<&'static str>, EpisodeError> {
         if let Some(lack) = self.recipe.rewards.iter().find_map(|reward| reward.rules_out(example)) {
             return Ok(Some(lack));
+        }
+        if self.recipe.train.algorithm == Algorithm::Sft && self.key == "data.train" && example.answers.is_empty() {
+            return Ok(Some("no reference answer"));
         }
         let bare = Example { question: example.question.clone(), ..Example::default() };
         match self.protocol.prompt(&bare, self.searches).and_then(|_| self.protocol.prompt(&bare, 0)) {

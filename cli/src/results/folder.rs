@@ -59,6 +59,10 @@ impl RunFolder {
         }
     }
 
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
     /// The coordinator's journal and artifacts, from which every other file can be written again.
     pub fn state(&self) -> PathBuf {
         self.0.join("state")

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use forage_core::evaluation::{Measured, QuestionScore, Response, Summary};
 use forage_core::metrics::{Outcomes, Signal};
 use forage_core::task::UpdateStats;
-use forage_core::trajectory::{Group, Trajectory};
+use forage_core::trajectory::{Author, Group, Trajectory};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -65,7 +65,32 @@ pub fn rubric_scores(groups: &[Group]) -> Vec<QuestionScore> {
     episodes(groups).filter_map(score).collect()
 }
 
-pub fn trajectory_line(step: u32, group: &Group, trajectory: &Trajectory, advantage: Option<f64>) -> Value {
+pub fn spans(trajectory: &Trajectory) -> Vec<(Author, String)> {
+    trajectory.transcript.spans().map(|(author, _)| author).zip(trajectory.texts.clone()).collect()
+}
+
+pub fn response_line(step: u32, group: &Group, trajectory: &Trajectory) -> Value {
+    json!({
+        "step": step,
+        "example_id": group.example_id,
+        "domain": group.domain,
+        "queries": trajectory.queries,
+        "answer": trajectory.answer,
+        "reward": trajectory.reward(),
+        "metrics": Measured::of_episode(group, trajectory).map(|measured| measured.values),
+        "aspects": group.aspects,
+        "verdicts": trajectory.score.as_ref().map(|score| &score.verdicts),
+        "spans": spans(trajectory),
+    })
+}
+
+/// `place` is the group's among those of its step.
+pub fn trajectory_line(
+    step: u32,
+    (place, group): (usize, &Group),
+    trajectory: &Trajectory,
+    advantage: Option<f64>,
+) -> Value {
     let transcript = &trajectory.transcript;
     let (mut trained, mut logprobs) = (vec![0_u8; transcript.tokens().len()], vec![0.0; transcript.tokens().len()]);
     for (position, draw) in transcript.draws() {
@@ -74,6 +99,7 @@ pub fn trajectory_line(step: u32, group: &Group, trajectory: &Trajectory, advant
     json!({
         "step": step,
         "example_id": group.example_id,
+        "group": place,
         "policy_version": group.policy_version,
         "tokens": transcript.tokens(),
         "trained": trained,
@@ -86,5 +112,7 @@ pub fn trajectory_line(step: u32, group: &Group, trajectory: &Trajectory, advant
         "verdicts": trajectory.score.as_ref().map(|score| &score.verdicts),
         "non_personalized": group.non_personalized,
         "advantage": advantage,
+        "aspects": group.aspects,
+        "spans": spans(trajectory),
     })
 }

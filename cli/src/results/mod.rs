@@ -3,9 +3,10 @@
 mod announcer;
 mod folder;
 mod lines;
+pub mod read;
 mod recorder;
-mod report;
 pub mod summary;
+mod tensorboard;
 mod weights;
 
 use std::time::Duration;
@@ -25,6 +26,7 @@ use self::recorder::Recorder;
 use crate::cluster::{Client, call};
 use crate::failure::Failure;
 use crate::progress::Progress;
+use crate::report;
 
 pub struct Watch<'a> {
     pub client: &'a Client,
@@ -47,14 +49,15 @@ pub fn require_finished(job: &Job) -> Result<(), String> {
 impl Watch<'_> {
     /// Returns the job as it was last seen. The folder's files are written from the start, so each line appears once.
     pub async fn run(&self, folder: Option<&RunFolder>) -> Result<(Job, History), Failure> {
-        let mut recorder = folder.map(|folder| Recorder::start(&self.spec, folder)).transpose()?;
+        let mut recorder =
+            folder.map(|folder| Recorder::start(&self.spec, folder, self.job.submitted_at)).transpose()?;
         let job = self.follow(recorder.as_mut()).await?;
         let history = recorder.map(|recorder| recorder.history).unwrap_or_default();
         if let Some(folder) = folder {
-            folder.write("report.html", report::render(&self.spec.recipe, &history)?.as_bytes())?;
             if job.state() != JobState::Failed || !self.waits {
                 self.export(&job, folder).await?;
             }
+            report::write_into(folder.path())?;
         }
         self.progress.finish();
         Ok((job, history))

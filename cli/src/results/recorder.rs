@@ -9,17 +9,16 @@ use forage_core::task::UpdateStats;
 use forage_core::trajectory::{Author, Group};
 use forage_proto::v1::watch_job_response::News;
 use forage_service::wire::required;
-use serde::Serialize;
 use serde_json::json;
 
 use super::folder::{Lines, RunFolder};
-use super::lines::{EvalLine, StepLine, episodes, responses, rubric_scores, trajectory_line};
+use super::lines::{EvalLine, StepLine, episodes, response_line, responses, rubric_scores, spans, trajectory_line};
+use super::tensorboard::Events;
 use crate::failure::Failure;
 
 const SAMPLES_KEPT: usize = 12;
 
 /// A trajectory as text.
-#[derive(Serialize)]
 pub struct Sample {
     pub example_id: String,
     pub reward: Option<f64>,
@@ -27,7 +26,7 @@ pub struct Sample {
     pub spans: Vec<(Author, String)>,
 }
 
-#[derive(Default, Serialize)]
+#[derive(Default)]
 pub struct History {
     pub steps: Vec<StepLine>,
     pub evals: Vec<EvalLine>,
@@ -43,11 +42,13 @@ pub struct Recorder<'a> {
     trajectories: Lines,
     responses: Lines,
     set_aside: Lines,
+    events: Events,
     pub history: History,
 }
 
 impl<'a> Recorder<'a> {
-    pub fn start(spec: &'a JobSpec, folder: &'a RunFolder) -> Result<Self, Failure> {
+    /// `submitted_at` is in seconds since 1970.
+    pub fn start(spec: &'a JobSpec, folder: &'a RunFolder, submitted_at: u64) -> Result<Self, Failure> {
         folder.write("manifest.json", format!("{:#}\n", spec.manifest()).as_bytes())?;
         let mut set_aside = folder.lines("set_aside.jsonl")?;
         spec.set_aside.iter().try_for_each(|row| set_aside.push(row))?;
@@ -59,6 +60,7 @@ impl<'a> Recorder<'a> {
             trajectories: folder.lines("trajectories.jsonl")?,
             responses: folder.lines("responses.jsonl")?,
             set_aside,
+            events: Events::start(folder.path(), submitted_at)?,
             history: History::default(),
         })
     }
@@ -76,14 +78,18 @@ impl<'a> Recorder<'a> {
 
     fn updated(&mut self, version: u32, seconds: f64, stats: UpdateStats, groups: &[Group]) -> Result<(), Failure> {
         let recipe = self.recipe;
+        self.events.pass(seconds);
         let Some(step) = recipe.step_of(version).filter(|&step| step > 0) else { return Ok(()) };
         let advantages = of_step(groups, &recipe.train, &stats);
-        for ((group, trajectory), &advantage) in episodes(groups).zip(advantages.iter().flatten()) {
-            self.trajectories.push(&trajectory_line(step, group, trajectory, advantage))?;
+        for (group, advantages) in groups.iter().enumerate().zip(&advantages) {
+            for (trajectory, &advantage) in group.1.trajectories.iter().zip(advantages) {
+                self.trajectories.push(&trajectory_line(step, group, trajectory, advantage))?;
+            }
         }
         let (outcomes, signal) = (Outcomes::of(groups), Signal::of(groups, &advantages, &recipe.train));
         let line = StepLine { step, seconds, outcomes, signal, stats: UpdateStats { advantages: Vec::new(), ..stats } };
         self.metrics.push(&line)?;
+        self.events.push("train", step, &json!(line))?;
         self.history.steps.push(line);
         if self.history.evals.is_empty() {
             self.keep_samples(groups);
@@ -93,16 +99,15 @@ impl<'a> Recorder<'a> {
 
     fn evaluated(&mut self, version: u32, seconds: f64, groups: &[Group], swapped: &[Group]) -> Result<(), Failure> {
         let step = self.recipe.step_of(version).unwrap_or(0);
-        for (Group { example_id, .. }, each) in episodes(groups) {
-            let (queries, answer, reward) = (&each.queries, &each.answer, each.reward());
-            self.responses.push(&json!({"step": step, "example_id": example_id, "queries": queries, "answer": answer, "reward": reward}))?;
-        }
+        episodes(groups).try_for_each(|(group, each)| self.responses.push(&response_line(step, group, each)))?;
         self.folder.write("responses.json", format!("{:#}\n", json!(responses(groups))).as_bytes())?;
         if let scores @ [_, ..] = &rubric_scores(groups)[..] {
             self.folder.write("scores.json", format!("{:#}\n", score_file(scores)).as_bytes())?;
         }
         let line = EvalLine::new(step, seconds, groups, swapped);
         self.evals.push(&line)?;
+        self.events.pass(seconds);
+        self.events.push("eval", step, &json!(line))?;
         self.history.evals.push(line);
         self.keep_samples(groups);
         Ok(())
@@ -115,7 +120,7 @@ impl<'a> Recorder<'a> {
                 example_id: group.example_id.clone(),
                 reward: trajectory.reward(),
                 searched: !trajectory.queries.is_empty(),
-                spans: trajectory.transcript.spans().map(|(author, _)| author).zip(trajectory.texts.clone()).collect(),
+                spans: spans(trajectory),
             })
         };
         self.history.samples = groups.iter().filter_map(sample).take(SAMPLES_KEPT).collect();

@@ -25,20 +25,28 @@ pub fn render(history: &History, folder: &Path) -> String {
             ));
         }
     }
+    if let [only] = history.evals.as_slice() {
+        lines.push(format!(
+            "Held-out reward: {} ({} questions)",
+            style(figure(only.outcomes.reward_mean)).bold(),
+            only.outcomes.count
+        ));
+    }
     lines.push(format!("The results are in {}", folder.display()));
     lines.join("\n")
 }
 
+pub fn paint(author: Author, text: &str) -> String {
+    let text = style(printable(text));
+    match author {
+        Author::Prompt => text.dim(),
+        Author::Policy => text.green().bold(),
+        Author::Environment => text.cyan(),
+    }
+    .to_string()
+}
+
 fn trajectory(sample: &Sample) -> String {
-    let paint = |author: Author, text: &str| {
-        let text = style(printable(text));
-        match author {
-            Author::Prompt => text.dim(),
-            Author::Policy => text.green().bold(),
-            Author::Environment => text.cyan(),
-        }
-        .to_string()
-    };
     let legend = [(Author::Prompt, "prompt"), (Author::Policy, "policy"), (Author::Environment, "environment")];
     let legend = legend.map(|(author, name)| paint(author, name)).join(", ");
     let text: String = sample.spans.iter().map(|(author, text)| paint(*author, text)).collect();

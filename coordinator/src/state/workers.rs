@@ -145,11 +145,7 @@ impl Cluster {
         let (role, name) = match () {
             () if job.needs_learner() && lacks(Role::Learner) => (Role::Learner, "learner"),
             () if lacks(Role::Actor) => (Role::Actor, "actor"),
-            () if is_absent(Role::Retriever)
-                && job.recipe().rollout.max_searches.max(job.recipe().eval_searches()) > 0 =>
-            {
-                (Role::Retriever, "retriever")
-            }
+            () if is_absent(Role::Retriever) && job.recipe().searches() => (Role::Retriever, "retriever"),
             () if is_absent(Role::Judge) && job.recipe().uses(RewardKind::Rubric) => (Role::Judge, "judge"),
             () => return None,
         };

@@ -4,9 +4,10 @@
 
 mod demonstration;
 mod protocol;
+mod rewrite;
 
 pub use demonstration::Demonstration;
-pub use protocol::{Prompt, Protocol};
+pub use protocol::{Prompt, Protocol, Search};
 
 use crate::codec::{Codec, CodecError, Token};
 use crate::example::Passage;
@@ -83,7 +84,11 @@ impl<'a> Episode<'a> {
         let (spare_turns, owed_searches) = (prompt.max_searches, protocol.limits.min_searches);
         let mut episode =
             Self { protocol, trajectory, need: Need::Nothing, spare_turns, owed_searches, slipped: false };
-        episode.begin_turn()?;
+        prompt.prefetched.iter().for_each(|search| episode.note_search(search.query.clone(), &search.passages));
+        match prompt.prefetched.as_ref().filter(|_| protocol.limits.paste) {
+            Some(search) => episode.paste(&search.passages)?,
+            None => episode.begin_turn()?,
+        }
         Ok(episode)
     }
 
@@ -93,6 +98,10 @@ impl<'a> Episode<'a> {
 
     pub fn tokens(&self) -> &[Token] {
         self.trajectory.transcript.tokens()
+    }
+
+    pub fn transcript(&self) -> &Transcript {
+        &self.trajectory.transcript
     }
 
     /// Answers [`Need::Tokens`].
@@ -132,14 +141,25 @@ impl<'a> Episode<'a> {
     /// Answers [`Need::Passages`].
     pub fn supply_passages(&mut self, passages: &[Passage]) -> Result<(), EpisodeError> {
         let Need::Passages { query } = &self.need else { return Ok(()) };
-        self.trajectory.queries.push(query.clone());
-        self.trajectory.retrieved.push(passages.iter().map(|passage| passage.id.clone()).collect());
+        self.note_search(query.clone(), passages);
         self.write(&self.protocol.observation(passages)?);
         self.next_turn()
     }
 
     pub fn finish(self) -> Trajectory {
         Trajectory { well_formed: self.trajectory.answer.is_some() && !self.slipped, ..self.trajectory }
+    }
+
+    fn note_search(&mut self, query: String, passages: &[Passage]) {
+        self.trajectory.queries.push(query);
+        self.trajectory.retrieved.push(passages.iter().map(|passage| passage.id.clone()).collect());
+    }
+
+    fn paste(&mut self, passages: &[Passage]) -> Result<(), EpisodeError> {
+        let text = Vec::from_iter(passages.iter().map(|passage| passage.text.as_str())).join(" ");
+        self.write(&self.protocol.codec.encode_plain(&text)?);
+        self.trajectory.answer = non_blank(&text);
+        Ok(())
     }
 
     fn act(&mut self, action: Option<Action>) -> Result<(), EpisodeError> {

@@ -6,8 +6,12 @@ use super::EpisodeError;
 use crate::codec::{Codec, Token};
 use crate::example::{Example, Passage};
 use crate::prompts::{Prompts, Template};
-use crate::recipe::{Recipe, Rollout};
+use crate::recipe::{Prefetch, Recipe, Rollout};
 use crate::tags::{Tags, close, open};
+
+/// Allowed for the words that a template puts around prefetched passages, and for each one's number.
+const PREFETCH_WORDING: usize = 32;
+const NUMBERING: usize = 5;
 
 pub struct Protocol {
     pub(super) codec: Arc<dyn Codec>,
@@ -17,7 +21,7 @@ pub struct Protocol {
     pub(super) reminder: Vec<Token>,
     pub(super) last_turn: Vec<Token>,
     frame: Frame,
-    prompts: Arc<Prompts>,
+    pub(super) prompts: Arc<Prompts>,
 }
 
 /// The opening tags of the two actions, split where their tokens first differ. That token is the guided choice.
@@ -37,6 +41,13 @@ pub struct Prompt {
     pub tokens: Vec<Token>,
     pub max_searches: usize,
     pub history_cut: u32,
+    pub prefetched: Option<Search>,
+}
+
+#[derive(Clone)]
+pub struct Search {
+    pub query: String,
+    pub passages: Vec<Passage>,
 }
 
 impl Protocol {
@@ -65,9 +76,23 @@ impl Protocol {
 
     /// The prompt with as much recent history as fits. The instructions and the question are never cut.
     pub fn prompt(&self, example: &Example, max_searches: usize) -> Result<Prompt, EpisodeError> {
-        let limit = self.limits.prompt_tokens;
+        self.prompt_after(None, example, max_searches)
+    }
+
+    /// The same, showing the passages of a search that was made beforehand.
+    pub fn prompt_after(
+        &self,
+        search: Option<Search>,
+        example: &Example,
+        max_searches: usize,
+    ) -> Result<Prompt, EpisodeError> {
+        let prefetched = search.map(|search| self.shortened(search)).transpose()?;
+        let passages =
+            Vec::from_iter(prefetched.iter().flat_map(|search| &search.passages).map(|each| each.text.clone()));
+        let limit = self.limits.prompt_tokens + prefetched.as_ref().map_or(0, |_| self.prefetch_tokens());
         let without = |cut: usize| -> Result<Vec<Token>, EpisodeError> {
-            let message = self.prompts.question(&example.question, &example.history[cut..], max_searches)?;
+            let message =
+                self.prompts.question_with(&example.question, &example.history[cut..], max_searches, &passages)?;
             Ok(self.codec.encode_prompt(&message)?)
         };
         let (mut cut, mut tokens) = (0, without(0)?);
@@ -85,7 +110,22 @@ impl Protocol {
                 }
             }
         }
-        Ok(Prompt { tokens, max_searches, history_cut: cut as u32 })
+        Ok(Prompt { tokens, max_searches, history_cut: cut as u32, prefetched })
+    }
+
+    fn prefetch_tokens(&self) -> usize {
+        if self.limits.prefetch == Prefetch::None { 0 } else { self.limits.observation_tokens + PREFETCH_WORDING }
+    }
+
+    fn shortened(&self, mut search: Search) -> Result<Search, EpisodeError> {
+        let texts = search.passages.iter().map(|passage| self.codec.encode_plain(&passage.text));
+        let texts = texts.collect::<Result<Vec<_>, _>>()?;
+        let budget = self.limits.observation_tokens.saturating_sub(NUMBERING * texts.len());
+        let longest = fair_share(texts.iter().map(Vec::len), budget);
+        for (passage, tokens) in search.passages.iter_mut().zip(texts).filter(|(_, tokens)| tokens.len() > longest) {
+            passage.text = self.codec.decode(&tokens[..longest])?;
+        }
+        Ok(search)
     }
 
     /// An upper bound on the tokens of a whole episode.
@@ -100,7 +140,11 @@ impl Protocol {
         }
         let reply =
             (limits.observation_tokens + self.frame.open.len() + self.frame.close.len()).max(self.reminder.len());
-        limits.prompt_tokens + (max_searches + 1) * turn + max_searches * reply + self.last_turn.len()
+        limits.prompt_tokens
+            + self.prefetch_tokens()
+            + (max_searches + 1) * turn
+            + max_searches * reply
+            + self.last_turn.len()
     }
 
     /// Numbered passages in their frame. The longest are shortened to fit the limit; the frame always stays.

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-use super::{Algorithm, Judge, JudgeBackend, Recipe, Verdict};
+use super::{Algorithm, Judge, JudgeBackend, Prefetch, Recipe, Verdict};
 use crate::advantage::Baseline;
 use crate::reward::{Reward, RewardKind};
 
@@ -51,6 +51,7 @@ impl Recipe {
         self.check_presence(purpose, &mut found);
         self.check_ranges(&mut found);
         self.check_combinations(&mut found);
+        self.check_baselines(&mut found);
         self.rewards.iter().for_each(|reward| check_reward(reward, &mut found));
         check_judge("judge", &self.judge, &mut found);
         self.eval.judge.iter().for_each(|judge| check_judge("eval.judge", judge, &mut found));
@@ -89,6 +90,7 @@ impl Recipe {
 
     fn check_presence(&self, purpose: Use, found: &mut Mistakes) {
         let (key, data) = match purpose {
+            Use::Training if self.final_version() == 0 && self.evaluates() => ("data.eval", &self.data.eval),
             Use::Training => ("data.train", &self.data.train),
             Use::Evaluation => ("data.eval", &self.data.eval),
             Use::Settings => return,
@@ -98,12 +100,25 @@ impl Recipe {
         found.require(!self.rewards.is_empty(), "rewards is missing: add a [[rewards]] table with a kind");
     }
 
+    fn check_baselines(&self, found: &mut Mistakes) {
+        let rollout = &self.rollout;
+        found.require(
+            self.train.algorithm != Algorithm::Sft || (rollout.max_searches == 0 && rollout.group_size == 1),
+            "sft needs rollout.group_size = 1 and rollout.max_searches = 0: give it passages with rollout.prefetch",
+        );
+        found.require(!rollout.paste || rollout.prefetch != Prefetch::None, "rollout.paste needs rollout.prefetch");
+        found.require(
+            !rollout.paste || self.final_version() == 0,
+            "rollout.paste leaves nothing to train: set train.steps and warm_start.steps to 0",
+        );
+    }
+
     fn check_combinations(&self, found: &mut Mistakes) {
         let names: HashSet<String> = self.rewards.iter().map(Reward::metric).collect();
         found.require(names.len() == self.rewards.len(), "rewards has the same term twice");
         found.require(
             self.train.algorithm == Algorithm::Grpo || self.train.baseline == Baseline::None,
-            "train.baseline is for GRPO: under PPO the critic is the baseline",
+            "train.baseline is for GRPO: PPO has its critic, and SFT has no advantages",
         );
         found.require(
             !self.tunes_fully() || self.model.adapter.is_none(),

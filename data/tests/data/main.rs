@@ -1,6 +1,7 @@
 #![cfg(test)]
 
 mod formats;
+mod notes;
 mod properties;
 mod readers;
 mod recipes;

@@ -13,17 +13,38 @@ fn mistakes(extra: &str, overrides: &[&str]) -> String {
 
 #[test]
 fn every_shipped_recipe_loads() {
-    for name in ["demo", "pr2", "pr2-small", "chatr1", "chatr1-small"] {
-        load_recipe(&shipped(&format!("{name}.toml")), &["data.train=rows.json".into()]).unwrap();
+    let files = ["", "baselines"].into_iter().flat_map(|folder| shipped(folder).read_dir().unwrap().flatten());
+    let recipes = Vec::from_iter(files.map(|file| file.path()).filter(|path| path.is_file()));
+    assert_eq!(recipes.len(), 13);
+    recipes.iter().for_each(|path| drop(load_recipe(path, &["data.train=rows.json".into()]).unwrap()));
+}
+
+#[test]
+fn the_manual_lists_every_key_as_the_types_describe_it() {
+    let manual = read_text(&shipped("../docs/recipe-keys.md")).unwrap();
+    assert!(manual == Recipe::reference(), "run: forage keys > docs/recipe-keys.md");
+    for (key, _) in dotted_keys(json!(Recipe::default())) {
+        assert!(manual.contains(&format!("| `{key}` |")), "{key}");
     }
 }
 
 #[test]
-fn the_manual_lists_every_key() {
-    let manual = read_text(&shipped("../docs/recipes.md")).unwrap();
-    for (key, _) in dotted_keys(json!(Recipe::default())) {
-        assert!(manual.contains(&format!("`{key}`")), "{key}");
-    }
+fn a_recipe_extends_another_whose_paths_stay_its_own() {
+    let (folder, parent) = saved("parent.toml", format!("{MINIMAL}seed = 7\ntrain.steps = 9"));
+    let (_own, path) = saved("child.toml", format!("extends = {parent:?}\ntrain.steps = 3"));
+    let recipe = load_recipe(&path, &[]).unwrap();
+    assert_eq!((recipe.seed, recipe.train.steps, recipe.data.train), (7, 3, Some(folder.path().join("rows.json"))));
+
+    let (_other, other) = saved("other.toml", MINIMAL);
+    let recipe = load_recipe(&path, &[format!("extends={}", other.display())]).unwrap();
+    assert_eq!((recipe.seed, recipe.train.steps), (1, 3));
+
+    assert!(mistakes("extends = \"recipe.toml\"", &[]).contains("goes in a circle"));
+    assert!(mistakes("extends = \"gone.toml\"", &[]).contains("gone.toml"));
+    assert!(mistakes("extends = 3", &[]).contains("must be the path"));
+    let remote =
+        forage_data::RecipeSource::Text(&format!("extends = {parent:?}")).load(&[], forage_core::recipe::Use::Settings);
+    assert!(remote.unwrap_err().to_string().contains("unknown key extends"), "a cluster should open no file for it");
 }
 
 #[test]

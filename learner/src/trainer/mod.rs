@@ -1,4 +1,4 @@
-//! The one update loop. The warm start, GRPO and PPO differ only in each token's advantage and loss.
+//! The one update loop. Supervised learning, GRPO and PPO differ only in each token's advantage and loss.
 //!
 //! Every rank has a trainer, and calls the same methods with the same groups.
 
@@ -151,9 +151,9 @@ impl Trainer {
         })
     }
 
-    /// `None` in the warm start.
+    /// `None` for a supervised update.
     fn prepare(&mut self, version: u32, batch: &Batch, several_steps: bool) -> Result<Option<Prepared>> {
-        if self.recipe.is_warm_start(version) {
+        if self.recipe.is_supervised(version) {
             return Ok(None);
         }
         let (has_kl, has_critic) = (self.recipe.train.kl > 0.0, self.critic.is_some());
