@@ -62,7 +62,8 @@ fn split(text: &str) -> Vec<String> {
     for line in text.split_terminator('\n').flat_map(|line| line.trim_end_matches('\r').split('\r')).map(str::trim) {
         let title = line.strip_prefix('#').and_then(|rest| rest.trim_start_matches('#').strip_prefix(' '));
         let item = ["- ", "* ", "+ "].iter().find_map(|bullet| line.strip_prefix(bullet));
-        let item = item.or_else(|| line.split_once(". ").filter(|(number, _)| number.parse::<u8>().is_ok()).map(|(_, rest)| rest));
+        let item = item
+            .or_else(|| line.split_once(". ").filter(|(number, _)| number.parse::<u8>().is_ok()).map(|(_, rest)| rest));
         let words = item.unwrap_or(line).split_whitespace();
         match (title, paragraphs.last_mut()) {
             (Some(title), _) => {

@@ -18,6 +18,7 @@ fn it_answers_as_an_evaluation_does_and_streams_that_episode() {
     let episode: String =
         evaluated["spans"].as_array().unwrap()[1..].iter().map(|span| span[1].as_str().unwrap()).collect();
     let plain = |text: &str| text.replace("<|im_end|>", "").replace(|c: char| !c.is_ascii_graphic(), "");
+    let episode = episode + if evaluated["answer"].is_null() { "(It gave no answer.)" } else { "" };
     assert_eq!(plain(&project.succeed(&["ask", "out", "what I like"]).stdout), plain(&episode));
     let untrained = project.succeed(&[&["ask", "recipe.toml", "what I like"][..], &SEARCHES].concat()).stdout;
     assert_ne!(plain(&untrained), plain(&episode));

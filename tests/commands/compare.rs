@@ -91,10 +91,8 @@ fn differences_are_paired_by_question() {
     project.succeed(&arguments);
     // Questions vary widely, and b is 0.1 better on each of those that both have, in whatever order.
     let line = |id: u32, gain: f64| {
-        format!(
-            "{}\n",
-            serde_json::json!({"step": 0, "example_id": id.to_string(), "metrics": {"f1": f64::from(id) / 500.0 + gain}})
-        )
+        let metrics = serde_json::json!({"f1": f64::from(id) / 500.0 + gain});
+        format!("{}\n", serde_json::json!({"step": 0, "example_id": id.to_string(), "queries": [], "metrics": metrics}))
     };
     project.write("out/a/seed-1/responses.jsonl", &(0..400).map(|id| line(id, 0.0)).collect::<String>());
     project.write("out/b/seed-1/responses.jsonl", &(20..400).rev().map(|id| line(id, 0.1)).collect::<String>());

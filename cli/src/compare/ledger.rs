@@ -35,7 +35,8 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub fn new(plan: &'a Plan, out: &'a Path) -> Result<Self, Failure> {
-        let (mut settings, mut checksums, defaults) = (Vec::new(), BTreeMap::new(), dotted_keys(json!(Recipe::default())));
+        let (mut settings, mut checksums, defaults) =
+            (Vec::new(), BTreeMap::new(), dotted_keys(json!(Recipe::default())));
         for mut recipe in plan.runs.iter().map(|run| run.recipe.clone()) {
             for (key, path) in recipe.paths_mut() {
                 let file = match key {

@@ -154,7 +154,8 @@ fn overrides_of(method: &Method, context: &Context) -> Result<Vec<String>, DataE
     next.iter().try_for_each(|path| RecipeSource::Toml(path).load(&[], Use::Settings).map(drop))?;
     while let Some(path) = next {
         let (settings, folder) = (read_toml::<Settings>(&path)?, path.parent().unwrap_or(context.folder));
-        let (parents, settings): (Settings, Settings) = settings.into_iter().partition(|(key, _)| key.eq_ignore_ascii_case("extends"));
+        let (parents, settings): (Settings, Settings) =
+            settings.into_iter().partition(|(key, _)| key.eq_ignore_ascii_case("extends"));
         next = parents.values().find_map(|name| Some(folder.join(name.as_str()?)));
         if next.is_some() || layers.is_empty() {
             layers.insert(0, overrides(&settings, folder));

@@ -67,14 +67,17 @@ impl Runner<'_> {
         if run.source.is_some_and(|source| !ledger.is_finished(source)) {
             return Err(Failure::input("the run whose weights it takes has not finished"));
         }
-        let (fresh, folder) = (Note { fingerprint: ledger.fingerprint(index), ..Note::default() }, ledger.folder(index));
+        let (fresh, folder) =
+            (Note { fingerprint: ledger.fingerprint(index), ..Note::default() }, ledger.folder(index));
         match ledger.note(index) {
             Some(note) if note.fingerprint == fresh.fingerprint => return Ok(note),
             Some(_) if run.source.is_some() && !has_trained(&folder) => {
                 std::fs::remove_dir_all(&folder).map_err(|cause| Failure::in_file(&folder, cause))?
             }
             Some(Note { job_id: Some(id), .. }) => {
-                return Err(Failure::input(format!("job {id} has other settings. Restore them, or remove the run's folder")));
+                return Err(Failure::input(format!(
+                    "job {id} has other settings. Restore them, or remove the run's folder"
+                )));
             }
             // A run here says for itself which changes it can go on with.
             Some(note) if self.cluster.is_none() => return Ok(note),

@@ -1,7 +1,7 @@
 //! How many bytes each role needs at its peak, from the models' configs alone.
 
 use forage_core::advantage::Baseline;
-use forage_core::recipe::{Prefetch, Algorithm, Answerer, Dtype, Judge, Recipe};
+use forage_core::recipe::{Algorithm, Answerer, Dtype, Judge, Prefetch, Recipe};
 use forage_model::decoder::DecoderConfig;
 use forage_model::placement::{Placement, kind_of};
 
@@ -132,10 +132,10 @@ impl<'a> Policy<'a> {
         let (Recipe { rollout, train, learner, .. }, sizes) = (self.recipe, &self.sizes);
         let turn = rollout.turn_tokens + rollout.thought_tokens;
         let episode = (rollout.max_searches + 1) * turn + rollout.max_searches * rollout.observation_tokens;
-        let prompt = rollout.prompt_tokens + if rollout.prefetch == Prefetch::None { 0 } else { rollout.observation_tokens };
+        let prompt =
+            rollout.prompt_tokens + if rollout.prefetch == Prefetch::None { 0 } else { rollout.observation_tokens };
         let step = train.groups_per_step * (prompt + rollout.group_size * episode);
-        let tokens =
-            (step as f64 / ranks).min(learner.micro_batch_tokens as f64).max((prompt + episode) as f64);
+        let tokens = (step as f64 / ranks).min(learner.micro_batch_tokens as f64).max((prompt + episode) as f64);
         let (layer, layers) = (sizes.layer_activations(tokens), sizes.config.layers as f64);
         let kept = (learner.activations_mb as f64 * MB).min(layers * layer);
         let inputs = layers * tokens * sizes.config.hidden as f64 * sizes.width;
