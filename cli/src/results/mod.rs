@@ -20,6 +20,7 @@ use forage_service::wire::Wire;
 
 use self::announcer::Announcer;
 pub use self::folder::RunFolder;
+#[cfg(feature = "engine")]
 pub use self::lines::StepLine;
 pub use self::recorder::History;
 use self::recorder::Recorder;
