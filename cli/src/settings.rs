@@ -38,7 +38,8 @@ pub fn of_policy(source: &Path, overrides: &[String], purpose: Use) -> Result<Re
     let (manifest, export) = (source.join("manifest.json"), source.join("export"));
     let (recipe, trained) = match source.is_dir() {
         true if !export.is_dir() => {
-            return Err(Failure::input(format!("{}: it holds no finished run", source.display())));
+            let cause = "it holds no finished run with trained weights. For an untrained model, give its recipe";
+            return Err(Failure::input(format!("{}: {cause}", source.display())));
         }
         true => (RecipeSource::Manifest(&manifest), export.to_str()),
         false => (RecipeSource::Toml(source), None),

@@ -16,7 +16,7 @@ use std::path::{Path, PathBuf};
 pub use corpus::{for_each_passage, read_corpus};
 pub use formats::{for_each_example, read_examples};
 pub use notes::read_profile;
-pub use recipe::{RecipeSource, dotted_keys, load_recipe, parse_toml, resolve_path, suggestion};
+pub use recipe::{LONGEST_ANCESTRY, RecipeSource, dotted_keys, load_recipe, parse_toml, resolve_path, suggestion};
 pub use responses::{read_responses, read_scores};
 pub use shelf::{Shelf, ShelfEntry};
 pub use source::{DEEPEST_NESTING, LARGEST_ROW, file_sha256, read_text};

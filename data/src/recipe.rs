@@ -16,7 +16,7 @@ const MODEL_KEYS: [&str; 5] =
 
 /// Names a recipe whose values stand wherever this one gives none.
 const EXTENDS: &str = "extends";
-const LONGEST_ANCESTRY: usize = 8;
+pub const LONGEST_ANCESTRY: usize = 8;
 
 /// Where a recipe's values come from, before any overrides.
 #[derive(Clone, Copy)]
@@ -77,13 +77,7 @@ fn resolve(path: &Path, file: Value, overrides: &[String], purpose: Use, is_loca
     if is_local {
         add_ancestors(path, &mut layers, &mut mistakes)?;
     }
-    // The last value of a key wins, and no value at all restores its default.
-    let mut later = HashSet::new();
-    for Layer { settings, .. } in &mut layers {
-        settings.reverse();
-        settings.retain(|(key, value)| later.insert(key.clone()) && !(value.is_null() && is_known(key, &known)));
-        settings.reverse();
-    }
+    drop_overridden(&mut layers, &known);
 
     let mut figment = Figment::new();
     for Layer { settings, folder, origin } in layers.into_iter().rev() {
@@ -127,6 +121,20 @@ impl Layer {
     fn take_parent(&mut self) -> Option<Result<PathBuf, &'static str>> {
         let (_, name) = self.settings.extract_if(.., |(key, _)| key == EXTENDS).last()?;
         Some(name.as_str().map(|name| self.folder.join(name)).ok_or("extends must be the path of a recipe"))
+    }
+}
+
+/// The last value of a key wins, and no value at all restores the default of a key or of a whole table.
+fn drop_overridden(layers: &mut [Layer], known: &[Setting]) {
+    let (mut given, mut restored) = (HashSet::new(), Vec::<String>::new());
+    for Layer { settings, .. } in layers {
+        settings.reverse();
+        settings.retain(|(key, value)| {
+            let restores = value.is_null() && is_known(key, known);
+            restored.extend(restores.then(|| key.clone()));
+            !restored.iter().any(|table| is_within(key, table)) && given.insert(key.clone())
+        });
+        settings.reverse();
     }
 }
 
@@ -196,7 +204,11 @@ fn lower_case_keys(value: Value, mistakes: &mut Vec<String>) -> Value {
 
 /// Whether `key` names a value or a table.
 fn is_known(key: &str, known: &[Setting]) -> bool {
-    known.iter().any(|(name, _)| name.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.')))
+    known.iter().any(|(name, _)| is_within(name, key))
+}
+
+fn is_within(key: &str, table: &str) -> bool {
+    key.strip_prefix(table).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'))
 }
 
 fn is_path(key: &str) -> bool {

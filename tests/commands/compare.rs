@@ -104,8 +104,30 @@ fn differences_are_paired_by_question() {
 }
 
 #[test]
+fn another_model_in_a_folder_of_the_same_name_does_not_inherit_the_scores() {
+    let project = Project::new();
+    project.write("table.toml", "recipe = 'recipe.toml'\nmetrics = ['f1']\nset.train.steps = 0\nset.warm_start.steps = 0\nmethods = [{ name = 'a' }]");
+    let compare = |parent: &str| {
+        fs::create_dir(project.path(parent)).unwrap();
+        std::os::unix::fs::symlink(tiny_folder().path, project.path(parent).join("model")).unwrap();
+        run(&mut project.forage(&[
+            "compare",
+            "table.toml",
+            "--out",
+            "out",
+            "--set",
+            &format!("model.name={parent}/model"),
+        ]))
+    };
+    assert_eq!(compare("one").status, Some(0));
+    let refusal = compare("two");
+    assert!(refusal.status == Some(2) && refusal.stderr.contains("one/model). Restore"), "{}", refusal.stderr);
+}
+
+#[test]
 fn mistakes_are_found_before_any_run_starts() {
     let project = Project::new();
+    project.write("circle.toml", "extends = 'circle.toml'");
     for (rest, cause) in [
         ("methods = []", "at least one method"),
         ("methods = [{ name = 'a b' }, { name = 'A-B' }]", "\"A-B\" needs letters"),
@@ -116,6 +138,7 @@ fn mistakes_are_found_before_any_run_starts() {
         ("methods = [{ name = 'a', seeds = [1, 1] }]", "has one twice"),
         ("against = 'b'\nmethods = [{ name = 'a' }]", "no method \"b\""),
         ("methods = [{ name = 'a' }]", "no metric \"f2\"; did you mean f1"),
+        ("methods = [{ name = 'a', recipe = 'circle.toml' }]", "extends goes in a circle"),
         ("seed = 1", "unknown field `seed`"),
     ] {
         project.write("table.toml", &format!("recipe = 'recipe.toml'\nmetrics = ['f2']\n{rest}"));

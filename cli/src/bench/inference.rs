@@ -22,7 +22,7 @@ const ASPECTS: [usize; 2] = [4, 50];
 const SEQUENCES: [usize; 3] = [1, 5, 40];
 const NEW_TOKENS: usize = 64;
 
-/// The median of the timed steps, by their seconds. Each comes with the engine's load before and after.
+/// The median seconds of the timed steps, with the engine's load before and after the step nearest to it.
 async fn median_step(
     subject: &Subject<'_>,
     mut step: impl AsyncFnMut() -> Result<(), Failure>,
@@ -35,7 +35,8 @@ async fn median_step(
     }
     let timed = &steps[subject.arguments.warm_up as usize..];
     let median = percentile(&mut Vec::from_iter(timed.iter().map(|(seconds, _)| *seconds)), 0.5);
-    Ok(*timed.iter().find(|(seconds, _)| *seconds == median).unwrap_or(&timed[0]))
+    let nearest = timed.iter().min_by(|a, b| (a.0 - median).abs().total_cmp(&(b.0 - median).abs()));
+    Ok((median, nearest.unwrap_or(&timed[0]).1))
 }
 
 pub async fn judge(subject: &Subject<'_>) -> Result<Value, Failure> {

@@ -126,6 +126,7 @@ pub async fn measure(
     let mut figures = json!({
         "seconds_per_step": seconds,
         "mean_seconds_per_step": learner(|step| step.seconds),
+        "seconds_of_each_step": Vec::from_iter(timed.iter().map(|step| step.seconds)),
         "prefill_seconds": engine(|load| load.prefill_seconds),
         "decode_seconds": engine(|load| load.decode_seconds),
         "reference_seconds": learner(|step| step.stats.forward_seconds),

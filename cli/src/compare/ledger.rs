@@ -19,6 +19,8 @@ const NOTE: &str = "comparison.json";
 #[derive(Default, Deserialize, Serialize)]
 pub struct Note {
     pub fingerprint: String,
+    /// As they were named when the run began. A run by itself lets their folders move, so it cannot tell two apart.
+    pub models: Vec<String>,
     /// Written before the job is submitted, so that it is never submitted twice.
     pub request_id: Option<String>,
     pub job_id: Option<String>,
@@ -59,6 +61,13 @@ impl<'a> Ledger<'a> {
     pub fn fingerprint(&self, index: usize) -> String {
         let source = self.plan.runs[index].source.map(|source| self.note(source).filter(|_| self.is_finished(source)));
         sha256(json!([self.settings[index], source.map(|note| note.map(|note| note.finished))]).to_string().as_bytes())
+    }
+
+    pub fn fresh_note(&self, index: usize) -> Note {
+        let recipe = &self.plan.runs[index].recipe;
+        let models = [&recipe.model.name, &recipe.judge.model, &recipe.eval_judge().model, &recipe.retrieval.encoder];
+        let models = models.into_iter().chain(&recipe.eval.bertscore_model).cloned().collect();
+        Note { fingerprint: self.fingerprint(index), models, ..Note::default() }
     }
 
     pub fn is_finished(&self, index: usize) -> bool {

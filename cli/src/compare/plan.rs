@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use forage_core::recipe::{Recipe, Use};
 use forage_core::reward::Reward;
-use forage_data::{DataError, RecipeSource, suggestion};
+use forage_data::{DataError, LONGEST_ANCESTRY, RecipeSource, suggestion};
 
 use super::file::{Comparison, Method, Settings, Variant, overrides, read_toml};
 use crate::failure::Failure;
@@ -151,8 +151,10 @@ fn find(kind: &str, name: &str, names: &[&str]) -> Result<usize, String> {
 /// The comparison's recipe takes the place of the last one that the method's extends.
 fn overrides_of(method: &Method, context: &Context) -> Result<Vec<String>, DataError> {
     let (mut layers, mut next) = (Vec::new(), method.recipe.as_ref().map(|path| context.folder.join(path)));
-    next.iter().try_for_each(|path| RecipeSource::Toml(path).load(&[], Use::Settings).map(drop))?;
     while let Some(path) = next {
+        if layers.len() > LONGEST_ANCESTRY {
+            return Err(DataError::in_file(&path, "extends goes in a circle, or over too many recipes"));
+        }
         let (settings, folder) = (read_toml::<Settings>(&path)?, path.parent().unwrap_or(context.folder));
         let (parents, settings): (Settings, Settings) =
             settings.into_iter().partition(|(key, _)| key.eq_ignore_ascii_case("extends"));
@@ -168,11 +170,15 @@ fn overrides_of(method: &Method, context: &Context) -> Result<Vec<String>, DataE
 fn check_metric(metric: &str, runs: &[Run]) -> Result<(), String> {
     let of_run = |Run { recipe, .. }: &Run| {
         let of_searches = ["hit", "recall"].map(|name| format!("{name}_at_{}", recipe.retrieval.top_k));
-        Vec::from_iter(recipe.rewards.iter().map(Reward::metric).chain(of_searches))
+        let bertscore = recipe.eval.bertscore_model.as_ref().map(|_| "bertscore".to_owned());
+        Vec::from_iter(recipe.rewards.iter().map(Reward::metric).chain(of_searches).chain(bertscore))
     };
     let own = Vec::from_iter(runs.iter().flat_map(of_run));
-    let common = ["reward_mean", "f1", "exact_match", "bertscore", "mrr", "searches_mean", "well_formed_rate"];
+    let common = ["reward_mean", "f1", "exact_match", "mrr", "searches_mean", "well_formed_rate"];
     let name = metric.split('@').next().unwrap_or_default();
+    if name == "bertscore" && !own.iter().any(|each| each == name) {
+        return Err("the metric bertscore needs eval.bertscore_model".into());
+    }
     find("metric", name, &Vec::from_iter(own.iter().map(String::as_str).chain(common))).map(drop)
 }
 

@@ -67,8 +67,7 @@ impl Runner<'_> {
         if run.source.is_some_and(|source| !ledger.is_finished(source)) {
             return Err(Failure::input("the run whose weights it takes has not finished"));
         }
-        let (fresh, folder) =
-            (Note { fingerprint: ledger.fingerprint(index), ..Note::default() }, ledger.folder(index));
+        let (fresh, folder) = (ledger.fresh_note(index), ledger.folder(index));
         match ledger.note(index) {
             Some(note) if note.fingerprint == fresh.fingerprint => return Ok(note),
             Some(_) if run.source.is_some() && !has_trained(&folder) => {
@@ -79,8 +78,14 @@ impl Runner<'_> {
                     "job {id} has other settings. Restore them, or remove the run's folder"
                 )));
             }
+            Some(Note { models, .. }) if models != fresh.models && folder.join("manifest.json").exists() => {
+                let old = Vec::from_iter(models.into_iter().filter(|model| !fresh.models.contains(model))).join(", ");
+                return Err(Failure::input(format!(
+                    "it was begun with other models ({old}). Restore them, or remove the run's folder"
+                )));
+            }
             // A run here says for itself which changes it can go on with.
-            Some(note) if self.cluster.is_none() => return Ok(note),
+            Some(note) if self.cluster.is_none() && note.models == fresh.models => return Ok(note),
             _ => {}
         }
         ledger.keep(index, &fresh).map(|()| fresh)
@@ -122,7 +127,10 @@ impl Runner<'_> {
             ..SubmitJobRequest::default()
         };
         self.ledger.keep(index, &note)?;
-        let id = submit::send(client, &run.recipe, request, self.progress).await?;
+        let mut recipe = run.recipe.clone();
+        // A branch's weights already hold the adapter that its source began from.
+        recipe.model.adapter.take_if(|_| run.source.is_some());
+        let id = submit::send(client, &recipe, request, self.progress).await?;
         self.ledger.keep(index, &Note { job_id: Some(id.clone()), ..note }).map(|()| id)
     }
 }

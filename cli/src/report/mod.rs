@@ -19,8 +19,8 @@ const MANIFEST: &str = "manifest.json";
 /// Training's trajectories, and the held-out ones.
 const EPISODE_FILES: [&str; 2] = ["trajectories.jsonl", "responses.jsonl"];
 pub const MOST_TRAJECTORIES: u64 = 120_000;
-/// As deep as a comparison puts its runs.
-const DEEPEST_RUN: usize = 4;
+/// A comparison puts its runs four deep, and may itself lie in a folder of comparisons.
+const DEEPEST_RUN: usize = 8;
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -78,6 +78,15 @@ fn overrides_take_the_type_of_their_key_and_the_last_wins() {
 }
 
 #[test]
+fn an_empty_value_restores_a_whole_table_but_not_what_is_set_after_it() {
+    let (_folder, path) =
+        saved("recipe.toml", format!("{MINIMAL}eval.judge.model = 'other'\nlora = {{ rank = 4, alpha = 1.0 }}"));
+    let recipe = load_recipe(&path, &["eval.judge=", "lora=", "lora.rank=2"].map(String::from)).unwrap();
+    assert!(recipe.eval.judge.is_none());
+    assert_eq!((recipe.lora.rank, recipe.lora.alpha), (2, Recipe::default().lora.alpha));
+}
+
+#[test]
 fn every_mistake_is_reported_at_once_with_the_nearest_key() {
     let message = mistakes(
         "train.stepz = 3\ntrain.top_k = 2\nrollout.group_size = 0\ntrain.baseline = \"papers\"\nlora = 8\n",
