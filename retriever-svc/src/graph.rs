@@ -17,6 +17,11 @@ const NEIGHBORS: usize = 24;
 /// Candidates kept while adding a vector, and while searching.
 const BUILD_BEAM: usize = 128;
 const SEARCH_BEAM: usize = 128;
+/// Vectors that attach to one which another thread is still adding can be cut off from the rest. That is likely only
+/// while the graph is small, or if they are alike, as neighbouring passages are. So one thread adds the first rows, and
+/// after that each takes a run of them.
+const FIRST_ROWS: usize = 16_384;
+const RUN: usize = 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -83,7 +88,7 @@ impl Graph {
             expansion_add: BUILD_BEAM,
             ..IndexOptions::default()
         };
-        let (index, next) = (Index::new(&options).map_err(failed)?, AtomicUsize::new(0));
+        let (index, next) = (Index::new(&options).map_err(failed)?, AtomicUsize::new(FIRST_ROWS));
         index.reserve_capacity_and_threads(count, threads()).map_err(failed)?;
         let add = |row: usize| {
             let mut vector = read(row)?;
@@ -95,8 +100,10 @@ impl Graph {
             };
             added.map_err(failed)
         };
+        (0..count.min(FIRST_ROWS)).try_for_each(add)?;
         let work = || {
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed))
+            std::iter::repeat_with(|| next.fetch_add(RUN, Ordering::Relaxed))
+                .flat_map(|first| first..first + RUN)
                 .take_while(|&row| row < count)
                 .try_for_each(add)
         };

@@ -3,7 +3,7 @@ use std::path::Path;
 
 use forage_core::example::Passage;
 use forage_retriever_svc::disk::{BuildSettings, Builder, DiskIndex};
-use forage_retriever_svc::graph::Precision;
+use forage_retriever_svc::graph::{Graph, Precision};
 use forage_retriever_svc::{Corpus, Method, RetrieverError};
 
 use super::retriever::{CORPUS, scored};
@@ -78,6 +78,29 @@ async fn dense_indexes_keep_the_order_of_inner_products_at_each_precision() {
         let (recall, error) = against_exact_search(folder.path(), method).await;
         assert!(recall >= least_recall && error < most_error, "{precision:?}: {recall} {error}");
     }
+}
+
+fn build_graph(path: &Path, count: usize) -> Graph {
+    let vector = |row: usize| Ok(random_tokens(row as u64, 4).iter().map(|&value| value as f32 - 150.0).collect());
+    Graph::open(path, Graph::build(path, count, Precision::F32, vector).unwrap()).unwrap()
+}
+
+#[test]
+fn a_small_graph_does_not_depend_on_how_threads_are_scheduled() {
+    let folder = tempfile::tempdir().unwrap();
+    let [first, second] = ["first", "second"].map(|name| {
+        build_graph(&folder.path().join(name), 2000);
+        fs::read(folder.path().join(name)).unwrap()
+    });
+    assert!(first == second);
+}
+
+#[test]
+fn a_graph_that_several_threads_build_has_every_row() {
+    let (folder, count) = (tempfile::tempdir().unwrap(), 19_000);
+    let found = build_graph(&folder.path().join("graph"), count).search(&[1.0; 4], 2 * count).unwrap();
+    // A handful may be unreachable in any such graph. A run that no thread took would be hundreds.
+    assert!(found.len() > count - 100, "{}", found.len());
 }
 
 #[tokio::test]
