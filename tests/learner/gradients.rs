@@ -138,9 +138,13 @@ fn the_cpu_kernels_gradients_match_libtorchs_in_other_shapes() {
         Trajectory { transcript, ..Trajectory::default() }
     };
     let groups = [Group { trajectories: (3..8).map(trajectory).collect(), ..Group::default() }];
-    for (family, heads, kv_heads, head_dim) in
-        [("llama", 2, 2, 128), ("qwen2", 14, 2, 8), ("qwen3", 18, 1, 24), ("gemma3_text", 9, 3, 16)]
-    {
+    for (family, heads, kv_heads, head_dim) in [
+        ("llama", 2, 2, 128),
+        ("qwen2", 14, 2, 8),
+        ("qwen3", 18, 1, 24),
+        ("gemma3_text", 9, 3, 16),
+        ("llama", 4, 2, 80),
+    ] {
         let folder = random_model(json!({
             "model_type": family, "hidden_size": 208, "intermediate_size": 80, "num_attention_heads": heads,
             "num_key_value_heads": kv_heads, "head_dim": head_dim, "sliding_window": 21, "sliding_window_pattern": 2,

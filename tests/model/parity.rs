@@ -2,6 +2,7 @@
 
 use forage_core::codec::Token;
 use forage_core::recipe::Dtype;
+use forage_model::attention::Segment;
 use forage_model::decoder::Decoder;
 use forage_model::hub::ModelFolder;
 use forage_model::placement::Placement;
@@ -72,8 +73,29 @@ fn the_matrix_kernels_gradient_matches_libtorchs() {
 #[test]
 fn the_matrix_kernel_matches_libtorch_at_every_tile_size() {
     let (kernel, libtorch) = (tiny(true), tiny(false));
-    for rows in (1..=17).chain([70]) {
+    for rows in (1..=17).chain([70, 241, 500]) {
         let hidden = libtorch.embed(&random_tokens(rows, rows as usize));
         assert_close(&kernel.logits(&hidden), &libtorch.logits(&hidden), 1e-5);
+    }
+}
+
+/// A trained model's scores are far apart, so the running softmax rescales often. Few queries make narrow tiles.
+#[test]
+fn attention_over_many_blocks_of_keys_matches_libtorch_and_has_the_same_bits_in_any_tiles() {
+    let tokens = random_tokens(1, 230);
+    let run = |decoder: &Decoder, queries: usize| {
+        let ends = (1..=tokens.len() / queries).map(|count| (count * queries) as u32);
+        let pass = decoder.pass(&ends.map(|end| Segment { queries, slots: (0..end).collect() }).collect::<Vec<_>>());
+        let input = decoder.embed(&tokens).set_requires_grad(true);
+        let output = (0..6).fold(input.shallow_clone(), |hidden, layer| decoder.layer(layer, &hidden, None, &pass));
+        decoder.features(&output).sin().sum(tch::Kind::Float).backward();
+        [output.detach(), input.grad()]
+    };
+    let expected = run(&Decoder::load(&from_hub(SMOL), Placement::CPU).unwrap(), tokens.len());
+    let [wide, narrow] = [tokens.len(), 1].map(|queries| run(&smol(), queries));
+    assert!(wide[0].equal(&narrow[0]));
+    for (actual, expected) in wide.iter().chain(&narrow).zip(expected.iter().cycle()) {
+        let error = ((actual - expected).norm() / expected.norm()).double_value(&[]);
+        assert!(error < 1e-4, "{error}");
     }
 }

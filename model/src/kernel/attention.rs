@@ -1,76 +1,19 @@
-//! Causal attention over packed tokens. Heads of queries that see nearly the same keys form a tile, so that a shared
-//! prefix is read once for all of them, in prefill, in decoding and going back.
+//! Causal attention over packed tokens, a tile at a time: in prefill, in decoding and going back. Keys come in blocks
+//! under a running softmax, so that what a tile works on stays in the cache at any length.
 
-use std::sync::Arc;
+use std::f32::consts::LOG2_E;
 
 use tch::{Device, Kind, Tensor};
 
-use super::lanes::{Gathered, KEYS, blend, dots, scatter, softmax, softmax_backward};
+use super::lanes::{self, Gathered, KEYS, NONE_YET, values, values_mut};
+use super::simd::{self, Task, Vector};
+use super::tiles::{Tile, Tiles};
 use super::{LANES, Rows};
-use crate::attention::Segment;
 use crate::shim::{parallel_for, record};
 
-const WIDEST: usize = 2 * LANES;
-
-/// The same for every layer, and for every head of the keys.
-#[derive(Clone)]
-pub(crate) struct Tiles {
-    tiles: Arc<[Tile]>,
-    /// Heads of the queries for each head of the keys.
-    group: usize,
-    rows: usize,
-    last_slot: usize,
-}
-
-#[derive(Default)]
-struct Tile {
-    /// Each lane's row of the queries, and its head within the group.
-    lanes: Vec<(usize, usize)>,
-    slots: Vec<u32>,
-    /// For each slot, a bit for each lane that sees it.
-    masks: Vec<u16>,
-    /// It has a sequence with few queries, whose keys no tile has just read.
-    is_sparse: bool,
-}
+const KEY_BLOCK: usize = 8 * KEYS;
 
 impl Tiles {
-    pub fn new(segments: &[Segment], window: Option<usize>, group: usize) -> Self {
-        let first_rows =
-            segments.iter().scan(0, |rows, segment| Some(std::mem::replace(rows, *rows + segment.queries)));
-        let mut sorted: Vec<(&Segment, usize)> = segments.iter().zip(first_rows).collect();
-        sorted.sort_by_key(|(segment, _)| &segment.slots);
-        // The last row's slots, and where each of them is in the newest tile.
-        let (mut tiles, mut last, mut columns): (Vec<Tile>, &[u32], Vec<Option<usize>>) = Default::default();
-        for (segment, first_row) in sorted {
-            for (position, row) in segment.positions().zip(first_row..) {
-                let (slots, mut head) = (&segment.slots[..=position], 0);
-                let shared = last.iter().zip(slots).take_while(|(last, own)| last == own).count();
-                while head < group {
-                    let tile = match tiles.last_mut() {
-                        Some(tile) if tile.lanes.len() < WIDEST && 2 * shared >= position => tile,
-                        _ => tiles.push_mut(Tile::default()),
-                    };
-                    columns.truncate(if tile.lanes.is_empty() { 0 } else { shared });
-                    columns.resize(slots.len(), None);
-                    let (taken, first) = (
-                        (group - head).min(WIDEST - tile.lanes.len()),
-                        window.map_or(0, |window| slots.len().saturating_sub(window)),
-                    );
-                    tile.add(row, head..head + taken, &slots[first..], &mut columns[first..]);
-                    tile.is_sparse |= segment.queries < WIDEST;
-                    head += taken;
-                }
-                last = slots;
-            }
-        }
-        for Tile { slots, masks, .. } in &mut tiles {
-            slots.resize(slots.len().next_multiple_of(KEYS), slots[0]);
-            masks.resize(slots.len(), 0);
-        }
-        let last_slot = segments.iter().flat_map(|segment| &segment.slots).max().map_or(0, |&slot| slot as usize);
-        Self { tiles: tiles.into(), group, rows: segments.iter().map(|segment| segment.queries).sum(), last_slot }
-    }
-
     /// `[tokens, heads, dim]` queries over `[slots, kv_heads, dim]` keys and values, which it reads in place.
     pub fn apply(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Tensor {
         let (shape, key_shape) = (query.size(), key.size());
@@ -78,50 +21,36 @@ impl Tiles {
         assert!(shape == [self.rows, kv_heads * self.group, dim].map(|size| size as i64) && dim.is_multiple_of(LANES));
         assert!(value.size() == key_shape && self.last_slot < key_shape[0] as usize);
         // Rows that lie far apart would crowd into a few of the cache's sets. The KV pool is contiguous as it is.
-        let inputs = Inputs {
+        let call = Call {
             tiles: self.clone(),
             dim,
             query: Rows::of(query),
             key: Rows::of(&key.contiguous()),
             value: Rows::of(&value.contiguous()),
+            output: Rows::empty(&shape),
+            softmaxes: Rows::empty(&[shape[0], shape[1], 2]),
         };
-        let output = Rows::empty(&shape);
         parallel_for(self.tiles.len() * kv_heads, |task| {
-            let work =
-                Work { inputs: &inputs, tile: &self.tiles[task % self.tiles.len()], kv_head: task / self.tiles.len() };
+            let (tile, kv_head) = (&self.tiles[task % self.tiles.len()], task / self.tiles.len());
             // SAFETY: the shapes and the CPU have been checked, and each head of the output is in one task's lanes.
-            unsafe {
-                if work.is_wide() { work.forward::<4, WIDEST>(&output) } else { work.forward::<8, LANES>(&output) }
-            }
+            unsafe { simd::run(tile.lanes.len(), &Forward(Work { call: &call, tile, kv_head })) }
         });
-        record([query, key, value], output.tensor, || move |upstream| inputs.backward(upstream))
+        record([query, key, value], call.output.tensor.detach(), || move |upstream| call.backward(upstream))
     }
 }
 
-impl Tile {
-    fn add(&mut self, row: usize, heads: std::ops::Range<usize>, slots: &[u32], columns: &mut [Option<usize>]) {
-        let bits = (((1_u32 << heads.len()) - 1) << self.lanes.len()) as u16;
-        self.lanes.extend(heads.map(|head| (row, head)));
-        for (&slot, column) in slots.iter().zip(columns) {
-            let column = *column.get_or_insert_with(|| {
-                self.slots.push(slot);
-                self.masks.push(0);
-                self.slots.len() - 1
-            });
-            self.masks[column] |= bits;
-        }
-    }
-}
-
-struct Inputs {
+struct Call {
     tiles: Tiles,
     dim: usize,
     query: Rows,
     key: Rows,
     value: Rows,
+    output: Rows,
+    /// For each head, its highest score and the inverse of its weights' total.
+    softmaxes: Rows,
 }
 
-impl Inputs {
+impl Call {
     /// Tiles share keys, so each thread's worth of them sums into gradients of its own, in a fixed order.
     fn backward(&self, upstream: &Tensor) -> [Tensor; 3] {
         let (shape, kv_heads, parts) =
@@ -132,17 +61,10 @@ impl Inputs {
         let (of_query, upstream) = (Rows::empty(&upstream.size()), Rows::of(upstream));
         parallel_for(parts * kv_heads, |task| {
             for tile in self.tiles.tiles.iter().skip(task % parts).step_by(parts) {
-                let (work, [of_key, of_value]) =
-                    (Work { inputs: self, tile, kv_head: task / parts }, &own[task % parts]);
-                let gradients = [&of_query, of_key, of_value];
+                let (work, [of_key, of_value]) = (Work { call: self, tile, kv_head: task / parts }, &own[task % parts]);
+                let backward = Backward { work, upstream: &upstream, of_query: &of_query, of_key, of_value };
                 // SAFETY: as going forward, and this head of this part's sums is this task's.
-                unsafe {
-                    if work.is_wide() {
-                        work.backward::<4, WIDEST>(&upstream, gradients)
-                    } else {
-                        work.backward::<8, LANES>(&upstream, gradients)
-                    }
-                }
+                unsafe { simd::run(tile.lanes.len(), &backward) }
             }
         });
         let sums = sums.sum_dim_intlist(1, false, Kind::Float);
@@ -152,96 +74,145 @@ impl Inputs {
 
 /// One tile, under one head of the keys.
 struct Work<'a> {
-    inputs: &'a Inputs,
+    call: &'a Call,
     tile: &'a Tile,
     kv_head: usize,
 }
 
 impl Work<'_> {
-    fn is_wide(&self) -> bool {
-        self.tile.lanes.len() > LANES
+    /// Each block's first key, and its masks.
+    fn blocks(&self) -> impl Iterator<Item = (usize, &[u64])> {
+        (0..).step_by(KEY_BLOCK).zip(self.tile.masks.chunks(KEY_BLOCK))
     }
 
     #[inline(always)]
-    fn gathered<'a>(&'a self, rows: &'a Rows) -> Gathered<'a> {
-        Gathered { rows, slots: &self.tile.slots, offset: self.kv_head * self.inputs.dim }
+    fn gathered<'a>(&'a self, rows: &'a Rows, first: usize) -> Gathered<'a> {
+        Gathered { rows, slots: &self.tile.slots[first..], offset: self.kv_head * self.call.dim, dim: self.call.dim }
     }
 
-    /// Each lane's row, and where its head starts in it.
+    /// Each lane's row, and its head in it.
     fn places(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.tile
-            .lanes
-            .iter()
-            .map(|&(row, head)| (row, (self.kv_head * self.inputs.tiles.group + head) * self.inputs.dim))
+        self.tile.lanes.iter().map(|&(row, head)| (row, self.kv_head * self.call.tiles.group + head))
     }
 
-    /// The lanes' heads, in blocks of `D` coordinates.
-    fn read<const D: usize, const W: usize>(&self, rows: &Rows) -> Vec<[[f32; D]; W]> {
-        let mut blocks = vec![[[0.0; D]; W]; self.inputs.dim / D];
-        for (lane, (row, start)) in self.places().enumerate() {
-            blocks.iter_mut().zip(rows.row(row)[start..].as_chunks().0).for_each(|(lanes, block)| lanes[lane] = *block);
-        }
-        blocks
+    /// Each lane's `size` values.
+    fn heads<'a>(&self, rows: &'a Rows, size: usize) -> impl Iterator<Item = &'a [f32]> {
+        self.places().map(move |(row, head)| &rows.row(row)[head * size..][..size])
     }
 
-    fn by_coordinate<const W: usize>(&self, rows: &Rows) -> Vec<[f32; W]> {
-        self.read::<1, W>(rows).into_iter().map(|lanes| lanes.map(|[value]| value)).collect()
-    }
-
+    /// The lanes' heads one after another, each times its factor.
     #[inline(always)]
-    unsafe fn scatter<const W: usize>(&self, sums: &Rows, weights: &[[f32; W]], lanes: &Rows) {
+    fn by_lane(&self, rows: &Rows, factor: impl Fn(usize) -> f32) -> Vec<f32> {
+        let mut by_lane = Vec::with_capacity(self.tile.lanes.len() * self.call.dim);
+        for (lane, head) in self.heads(rows, self.call.dim).enumerate() {
+            let factor = factor(lane);
+            by_lane.extend(head.iter().map(|value| value * factor));
+        }
+        by_lane
+    }
+
+    /// Queries whose dot products are scores in base 2.
+    #[inline(always)]
+    unsafe fn queries<V: Vector, const N: usize>(&self) -> Vec<[V; N]> {
         // SAFETY: as the caller promised.
-        unsafe {
-            match self.inputs.dim % WIDEST {
-                0 => scatter::<WIDEST, W>(self.gathered(sums), weights, &self.read(lanes)),
-                _ => scatter::<LANES, W>(self.gathered(sums), weights, &self.read(lanes)),
+        unsafe { by_coordinate(&self.by_lane(&self.call.query, |_| self.scale() * LOG2_E), self.call.dim) }
+    }
+
+    /// Writes the lanes' heads, each times its factor. They must be the caller's own.
+    #[inline(always)]
+    unsafe fn write<V: Vector, const N: usize>(&self, rows: &Rows, heads: &[[V; N]], factor: impl Fn(usize) -> f32) {
+        for (lane, (row, head)) in self.places().enumerate() {
+            // SAFETY: as the caller promised.
+            let (head, factor) = (unsafe { rows.part_mut(row, head * heads.len(), heads.len()) }, factor(lane));
+            for (value, lanes) in head.iter_mut().zip(values(heads).chunks_exact(N * V::WIDTH)) {
+                *value = lanes[lane] * factor;
             }
         }
     }
 
-    unsafe fn write<const W: usize>(&self, rows: &Rows, by_coordinate: &[[f32; W]]) {
-        for (lane, (row, start)) in self.places().enumerate() {
-            // SAFETY: the caller vouches that the lanes' heads are its own.
-            let head = unsafe { rows.part_mut(row, start, self.inputs.dim) };
-            head.iter_mut().zip(by_coordinate).for_each(|(value, vector)| *value = vector[lane]);
-        }
-    }
-
     fn scale(&self) -> f32 {
-        (self.inputs.dim as f32).sqrt().recip()
+        (self.call.dim as f32).sqrt().recip()
     }
+}
 
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
-    unsafe fn forward<const R: usize, const W: usize>(&self, output: &Rows) {
-        let Inputs { query, key, value, dim, .. } = self.inputs;
-        // SAFETY: as the caller promised.
-        unsafe {
-            let mut weights = dots::<W>(
-                self.gathered(key),
-                &self.by_coordinate(query),
-                self.tile.is_sparse.then(|| self.gathered(value)),
-            );
-            softmax(&mut weights, &self.tile.masks, self.scale());
-            self.write(output, &blend::<R, W>(self.gathered(value), &weights, *dim));
+/// Transposes heads of `size` values. Lanes that are left over get zeros.
+#[inline(always)]
+unsafe fn by_coordinate<V: Vector, const N: usize>(by_lane: &[f32], size: usize) -> Vec<[V; N]> {
+    // SAFETY: as the caller promised.
+    let mut transposed = vec![[unsafe { V::splat(0.0) }; N]; size];
+    for (lane, head) in by_lane.chunks_exact(size).enumerate() {
+        for (lanes, value) in values_mut(&mut transposed).chunks_exact_mut(N * V::WIDTH).zip(head) {
+            lanes[lane] = *value;
         }
     }
+    transposed
+}
 
-    #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
-    unsafe fn backward<const R: usize, const W: usize>(
-        &self,
-        upstream: &Rows,
-        [of_query, of_key, of_value]: [&Rows; 3],
-    ) {
-        let Inputs { query, key, value, dim, .. } = self.inputs;
+struct Forward<'a>(Work<'a>);
+
+impl Task for Forward<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector, const N: usize, const R: usize>(&self) {
+        let (work, Call { key, value, output, softmaxes, dim, .. }) = (&self.0, self.0.call);
         // SAFETY: as the caller promised.
         unsafe {
-            let mut weights = dots::<W>(self.gathered(key), &self.by_coordinate(query), None);
-            softmax(&mut weights, &self.tile.masks, self.scale());
-            self.scatter(of_value, &weights, upstream);
-            let mut of_scores = dots(self.gathered(value), &self.by_coordinate(upstream), None);
-            softmax_backward(&mut of_scores, &weights, self.scale());
-            self.scatter(of_key, &of_scores, query);
-            self.write(of_query, &blend::<R, W>(self.gathered(key), &of_scores, *dim));
+            let (queries, zeros) = (work.queries::<V, N>(), [V::splat(0.0); N]);
+            let (mut sums, mut scores) = (vec![zeros; *dim], [zeros; KEY_BLOCK]);
+            let mut softmax = [[V::splat(NONE_YET); N], zeros];
+            for (first, masks) in work.blocks() {
+                let (scores, values) = (&mut scores[..masks.len()], work.gathered(value, first));
+                lanes::dots(scores, work.gathered(key, first), &queries, values);
+                lanes::hide(scores, masks, work.tile.in_use());
+                let factor = lanes::softmax(scores, &mut softmax);
+                lanes::blend::<V, N, R>(&mut sums, factor, values, scores);
+            }
+            values_mut(&mut softmax[1..]).iter_mut().for_each(|total| *total = total.recip());
+            work.write(output, &sums, |lane| values(&softmax[1..])[lane]);
+            work.write(softmaxes, &softmax, |_| 1.0);
+        }
+    }
+}
+
+struct Backward<'a> {
+    work: Work<'a>,
+    upstream: &'a Rows,
+    of_query: &'a Rows,
+    of_key: &'a Rows,
+    of_value: &'a Rows,
+}
+
+impl Task for Backward<'_> {
+    #[inline(always)]
+    unsafe fn run<V: Vector, const N: usize, const R: usize>(&self) {
+        let (work, Call { query, key, value, output, softmaxes, dim, .. }) = (&self.work, self.work.call);
+        let softmaxes: Vec<&[f32]> = work.heads(softmaxes, 2).collect();
+        // Dividing this by the weights' total spares dividing each weight.
+        let upstream = work.by_lane(self.upstream, |lane| softmaxes[lane][1]);
+        let pairs = upstream.chunks_exact(*dim).zip(work.heads(output, *dim)).zip(&softmaxes);
+        let highest_and_means: Vec<f32> = pairs
+            .flat_map(|((upstream, output), softmax)| {
+                [softmax[0], upstream.iter().zip(output).map(|(upstream, output)| upstream * output).sum()]
+            })
+            .collect();
+        let scaled_queries = work.by_lane(query, |_| work.scale());
+        // SAFETY: as the caller promised.
+        unsafe {
+            let (queries, zeros) = (work.queries::<V, N>(), [V::splat(0.0); N]);
+            let (of_output, known) = (by_coordinate(&upstream, *dim), by_coordinate(&highest_and_means, 2));
+            let (mut sums, mut scores, mut of_scores) = (vec![zeros; *dim], [zeros; KEY_BLOCK], [zeros; KEY_BLOCK]);
+            for (first, masks) in work.blocks() {
+                let (scores, of_scores) = (&mut scores[..masks.len()], &mut of_scores[..masks.len()]);
+                let (keys, of_keys) = (work.gathered(key, first), work.gathered(self.of_key, first));
+                let (values, of_values) = (work.gathered(value, first), work.gathered(self.of_value, first));
+                lanes::dots(scores, keys, &queries, of_keys);
+                lanes::hide(scores, masks, work.tile.in_use());
+                lanes::dots(of_scores, values, &of_output, of_values);
+                lanes::softmax_backward(scores, of_scores, [known[0], known[1]]);
+                lanes::blend::<V, N, R>(&mut sums, [V::splat(1.0); N], keys, of_scores);
+                lanes::scatter(of_keys, of_scores, &scaled_queries);
+                lanes::scatter(of_values, scores, &upstream);
+            }
+            work.write(self.of_query, &sums, |_| work.scale());
         }
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Each is differentiable in its activations and in any adapter, and treats the model's own weights as frozen.
 #![allow(unsafe_code)]
+#![cfg_attr(not(target_arch = "x86_64"), allow(dead_code))]
 
 mod attention;
 #[cfg(target_arch = "x86_64")]
@@ -11,15 +12,17 @@ mod avx512;
 mod lanes;
 mod pointwise;
 mod product;
+mod simd;
 mod thin;
+mod tiles;
 
 use tch::{Device, Kind, Tensor};
 
-pub(crate) use self::attention::Tiles;
 #[cfg(target_arch = "x86_64")]
 use self::avx2 as vector;
 pub(crate) use self::pointwise::{gated_silu, rms_norm, rotate};
 pub(crate) use self::product::PackedWeights;
+pub(crate) use self::tiles::Tiles;
 
 /// Output columns per panel of packed weights.
 const PANEL: usize = 16;
@@ -91,18 +94,4 @@ impl Rows {
         // SAFETY: the part is the tensor's, and the caller vouches for the rest.
         unsafe { std::slice::from_raw_parts_mut(self.at(row).add(start), length) }
     }
-}
-
-/// eˣ for x ≤ 0 as 2ⁿ·eʳ, with a Taylor series for the small remainder. Unlike `f32::exp`, it vectorises.
-#[inline(always)]
-fn exp(x: f32) -> f32 {
-    // Adding 1.5 × 2²³ rounds to an integer and leaves it in the low bits.
-    const ROUNDER: f32 = 12_582_912.0;
-    // Anything smaller is lost in the sum, and could become a slow subnormal.
-    let x = if x < -60.0 { -60.0 } else { x };
-    let rounded = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
-    let remainder = (rounded - ROUNDER).mul_add(-std::f32::consts::LN_2, x);
-    let terms = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
-    let series = terms.into_iter().fold(1.0_f32 / 720.0, |sum, term| sum.mul_add(remainder, term));
-    series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23)
 }

@@ -2,7 +2,7 @@
 
 use tch::Tensor;
 
-use super::{LANES, Rows, exp};
+use super::{LANES, Rows};
 use crate::shim::{parallel_for, record};
 
 /// Fewer values are not worth waking another thread for.
@@ -74,6 +74,20 @@ pub(crate) fn rms_norm(input: &Tensor, weight: &Tensor, epsilon: f32) -> Tensor 
             )]
         }
     })
+}
+
+/// eˣ for x ≤ 0 as 2ⁿ·eʳ, with a Taylor series for the small remainder. Unlike `f32::exp`, it vectorises.
+#[inline(always)]
+fn exp(x: f32) -> f32 {
+    // Adding 1.5 × 2²³ rounds to an integer and leaves it in the low bits.
+    const ROUNDER: f32 = 12_582_912.0;
+    // Anything smaller is lost in the sum, and could become a slow subnormal.
+    let x = if x < -60.0 { -60.0 } else { x };
+    let rounded = x.mul_add(std::f32::consts::LOG2_E, ROUNDER);
+    let remainder = (rounded - ROUNDER).mul_add(-std::f32::consts::LN_2, x);
+    let terms = [1.0 / 120.0, 1.0 / 24.0, 1.0 / 6.0, 0.5, 1.0, 1.0];
+    let series = terms.into_iter().fold(1.0_f32 / 720.0, |sum, term| sum.mul_add(remainder, term));
+    series * f32::from_bits(rounded.to_bits().wrapping_add(127) << 23)
 }
 
 #[inline(always)]

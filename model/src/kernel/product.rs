@@ -10,6 +10,8 @@ use crate::shim::{parallel_for, record};
 
 /// Small enough for a task's weights to stay in the second-level cache while it goes over the rows.
 const PANELS_PER_TASK: usize = 6;
+/// So that the rows of a long batch are still in a cache when the next columns need them.
+const ROWS_PER_TASK: usize = 240;
 
 /// A weight matrix as bf16 panels, `[outputs / 16][inputs][16]`, which halves the memory that a decode step reads.
 pub(crate) struct PackedWeights {
@@ -55,17 +57,19 @@ impl PackedWeights {
         let rows = Rows::of(&input.contiguous());
         assert_eq!(rows.width, self.inputs);
         let output = Rows::empty(&[rows.count as i64, self.outputs as i64]);
-        let tasks: Vec<&[i16]> = self.panels.chunks(PANELS_PER_TASK * PANEL * self.inputs).collect();
-        let multiply = |task: usize, rows: &Rows, output: &Rows| {
+        let strips: Vec<&[i16]> = self.panels.chunks(PANELS_PER_TASK * PANEL * self.inputs).collect();
+        let multiply = |top: usize, strip: usize, rows: &Rows, output: &Rows| {
             // SAFETY: `Rows` checked the CPU, and the input is contiguous. The output has a row for each of its rows,
-            // and these columns are this task's.
+            // and these columns of these rows are this task's.
             unsafe {
-                let (input, first_column) =
-                    (std::slice::from_raw_parts(rows.at(0), rows.count * rows.width), task * PANELS_PER_TASK * PANEL);
-                vector::multiply_panels(input, self.inputs, tasks[task], output.at(0).add(first_column), self.outputs)
+                let input = std::slice::from_raw_parts(rows.at(top), ROWS_PER_TASK.min(rows.count - top) * rows.width);
+                let corner = output.at(top).add(strip * PANELS_PER_TASK * PANEL);
+                vector::multiply_panels(input, self.inputs, strips[strip], corner, self.outputs)
             }
         };
-        parallel_for(if rows.count == 0 { 0 } else { tasks.len() }, |task| multiply(task, &rows, &output));
+        parallel_for(rows.count.div_ceil(ROWS_PER_TASK) * strips.len(), |task| {
+            multiply(task / strips.len() * ROWS_PER_TASK, task % strips.len(), &rows, &output)
+        });
         record([input], output.tensor, || {
             let transpose = self.transpose();
             move |upstream| [transpose.multiply(upstream)]

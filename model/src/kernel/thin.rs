@@ -3,7 +3,6 @@
 use tch::{Device, Kind, Tensor};
 
 use super::Rows;
-use super::lanes::add_products;
 use crate::shim::parallel_for;
 
 const TILE_ROWS: usize = 6;
@@ -64,6 +63,16 @@ unsafe fn add_rows(output: &Rows, first_row: usize, left: &Strided, right: &Rows
                     }
                 }
             }
+        }
+    }
+}
+
+#[inline(always)]
+#[allow(clippy::needless_range_loop)]
+fn add_products(sums: &mut [[f32; TILE_COLUMNS]; TILE_ROWS], scalars: [f32; TILE_ROWS], vector: &[f32; TILE_COLUMNS]) {
+    for row in 0..TILE_ROWS {
+        for column in 0..TILE_COLUMNS {
+            sums[row][column] = scalars[row].mul_add(vector[column], sums[row][column]);
         }
     }
 }
