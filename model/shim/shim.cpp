@@ -128,7 +128,8 @@ int64_t forage_stop_counting(uint64_t handle) {
 void forage_keep_freed_memory() {
 #ifdef __GLIBC__
   mallopt(M_ARENA_MAX, 1);
-  mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  // A long prompt's activations should stay under it. Older versions of glibc refuse more than 32 MB.
+  if (!mallopt(M_MMAP_THRESHOLD, 128 << 20)) mallopt(M_MMAP_THRESHOLD, 32 << 20);
   mallopt(M_TRIM_THRESHOLD, INT_MAX);
 #endif
 }
