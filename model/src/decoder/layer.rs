@@ -7,6 +7,7 @@ use super::linear::Linear;
 use super::norm::Norm;
 use super::shapes::Projection;
 use super::{DecoderConfig, LayerLora};
+use crate::kernel::Input;
 use crate::placement::Placement;
 use crate::tensors::Source;
 use crate::{Result, kernel};
@@ -48,12 +49,15 @@ impl Layer {
         norms.chain(self.linears.iter().flat_map(Linear::leaves)).collect()
     }
 
-    fn project(&self, which: usize, input: &Tensor, lora: Option<&LayerLora>) -> Tensor {
+    fn project(&self, which: usize, input: Input, lora: Option<&LayerLora>) -> Tensor {
         self.linears[which].forward(input, lora.map(|lora| &lora.0[which]))
     }
 
-    fn normed(&self, [pair, which]: [usize; 2], input: &Tensor, config: &DecoderConfig, fused: bool) -> Tensor {
-        self.norms[pair].as_ref().map_or_else(|| input.shallow_clone(), |pair| pair[which].apply(input, config, fused))
+    fn normed(&self, [pair, which]: [usize; 2], input: &Tensor, config: &DecoderConfig, fused: bool) -> Input {
+        match &self.norms[pair] {
+            Some(pair) => pair[which].apply(input, config, fused),
+            None => Input::kept(input.shallow_clone()),
+        }
     }
 
     /// The half in which tokens see each other. `attend` takes the queries' and keys' heads together, not yet rotated,
@@ -67,7 +71,7 @@ impl Layer {
         attend: impl FnOnce(&Tensor, &Tensor) -> Tensor,
     ) -> Tensor {
         let DecoderConfig { heads, kv_heads, head_dim, .. } = *config;
-        let qkv = self.project(0, &self.normed([BEFORE, 0], hidden, config, fused), lora);
+        let qkv = self.project(0, self.normed([BEFORE, 0], hidden, config, fused), lora);
         let (rotating, value) = split(&qkv.view([-1, heads + 2 * kv_heads, head_dim]), heads + kv_heads);
         let normed = self.norms[OVER_HEADS].as_ref().map(|pair| Norm::over_heads(pair, &rotating, config));
         attend(&normed.unwrap_or(rotating), &value).flatten(1, 2)
@@ -83,16 +87,17 @@ impl Layer {
         lora: Option<&LayerLora>,
     ) -> Tensor {
         let normed = |place, input: &Tensor| self.normed(place, input, config, fused);
-        let hidden = normed([AFTER, 0], &self.project(1, attended, lora)).g_add_(hidden);
-        let both = self.project(2, &normed([BEFORE, 1], &hidden), lora);
+        let hidden =
+            normed([AFTER, 0], &self.project(1, Input::kept(attended.shallow_clone()), lora)).values.g_add_(hidden);
+        let both = self.project(2, normed([BEFORE, 1], &hidden), lora);
         let gated = match config.family {
-            Family::Llama | Family::Qwen3 if fused => kernel::gated_silu(&both),
+            Family::Llama | Family::Qwen3 if fused => Input::remade(&both, kernel::gated_silu),
             family => {
                 let (gate, up) = split(&both, config.intermediate);
-                (if family == Family::Gemma3 { gate.gelu("tanh") } else { gate.silu() }) * up
+                Input::kept((if family == Family::Gemma3 { gate.gelu("tanh") } else { gate.silu() }) * up)
             }
         };
-        normed([AFTER, 1], &self.project(3, &gated, lora)).g_add_(&hidden)
+        normed([AFTER, 1], &self.project(3, gated, lora)).values.g_add_(&hidden)
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tch::{Device, Kind, Tensor};
 
 use super::lora::LowRank;
-use crate::kernel::PackedWeights;
+use crate::kernel::{Input, PackedWeights};
 use crate::placement::{Placement, emulates_bf16};
 
 const FEW_ROWS: RangeInclusive<i64> = 2..=64;
@@ -48,15 +48,15 @@ impl Linear {
         [weight].into_iter().chain(self.bias.as_ref().map(Tensor::shallow_clone))
     }
 
-    pub fn forward(&self, input: &Tensor, lora: Option<&LowRank>) -> Tensor {
+    pub fn forward(&self, input: Input, lora: Option<&LowRank>) -> Tensor {
         let mut output = match (&self.weight, lora) {
-            (Weight::Packed(packed), None) => packed.multiply(input),
+            (Weight::Packed(packed), None) => packed.multiply(&input.values),
             (Weight::Packed(packed), Some(LowRank { down, up, widths })) => {
                 packed.multiply_adapted(input, [down, up], widths)
             }
-            (Weight::Plain(weight), None) => multiply(input, weight),
+            (Weight::Plain(weight), None) => multiply(&input.values, weight),
             (Weight::Plain(weight), Some(LowRank { down, up, .. })) => {
-                multiply(input, weight).addmm_(&input.mm(down), up)
+                multiply(&input.values, weight).addmm_(&input.values.mm(down), up)
             }
         };
         if let Some(bias) = &self.bias {

@@ -208,12 +208,12 @@ impl Decoder {
 
     /// `[rows, vocabulary]` logits in f32, from the last layer's output.
     pub fn logits(&self, hidden: &Tensor) -> Tensor {
-        self.head.forward(&self.features(hidden), None).to_kind(Kind::Float)
+        self.head.forward(kernel::Input::kept(self.features(hidden)), None).to_kind(Kind::Float)
     }
 
     /// What a head reads, from the last layer's output.
     pub fn features(&self, hidden: &Tensor) -> Tensor {
-        self.final_norm.apply(hidden, &self.config, self.placement.uses_kernel())
+        self.final_norm.apply(hidden, &self.config, self.placement.uses_kernel()).values
     }
 }
 

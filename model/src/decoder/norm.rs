@@ -4,6 +4,7 @@ use tch::{Kind, Tensor};
 
 use super::DecoderConfig;
 use super::config::Family;
+use crate::kernel::Input;
 use crate::placement::Placement;
 use crate::tensors::Source;
 use crate::{Result, kernel};
@@ -26,12 +27,12 @@ impl Norm {
         if config.family == Family::Gemma3 { self.0.to_kind(Kind::Float) + 1 } else { self.0.shallow_clone() }
     }
 
-    pub fn apply(&self, input: &Tensor, config: &DecoderConfig, fused: bool) -> Tensor {
-        let scale = self.scale(config);
+    pub fn apply(&self, input: &Tensor, config: &DecoderConfig, fused: bool) -> Input {
+        let (scale, epsilon) = (self.scale(config), config.norm_epsilon);
         if fused {
-            return kernel::rms_norm(input, &scale, config.norm_epsilon as f32);
+            return Input::remade(input, move |input| kernel::rms_norm(input, &scale, epsilon as f32));
         }
-        input.to_kind(scale.kind()).rms_norm(scale.size(), Some(&scale), config.norm_epsilon).to_kind(input.kind())
+        Input::kept(input.to_kind(scale.kind()).rms_norm(scale.size(), Some(&scale), epsilon).to_kind(input.kind()))
     }
 
     /// Over the queries' heads and then the keys'. It also gives the queries the scale that attention does not.

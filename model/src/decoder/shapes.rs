@@ -45,7 +45,11 @@ impl DecoderConfig {
             Family::Qwen3 => 3 * self.heads * self.head_dim,
             Family::Gemma3 => 3 * self.heads * self.head_dim + 6 * self.hidden,
         };
-        let (hidden, intermediate, keys) = if fused { (7, 3, 3) } else { (10, 4, 6) };
+        let (hidden, intermediate, keys) = match self.family {
+            _ if !fused => (10, 4, 6),
+            Family::Gemma3 => (3, 4, 3),
+            _ => (3, 2, 3),
+        };
         (norms + hidden * self.hidden + intermediate * self.intermediate + keys * self.kv_heads * self.head_dim)
             as usize
     }

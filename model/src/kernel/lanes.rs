@@ -142,19 +142,16 @@ unsafe fn scatter_part<V: Vector, const N: usize>(
     // SAFETY: as the caller promised, and each key has a weight for each lane.
     unsafe {
         let mut sums = [[V::splat(0.0); N]; KEYS];
-        for key in 0..KEYS {
-            sums[key] = load(heads[key].add(first));
-        }
         for (lane, own) in by_lane.chunks_exact(dim).enumerate() {
             let own = load(own.as_ptr().add(first));
             for key in 0..KEYS {
                 add_products(&mut sums[key], *weights.get_unchecked(key * (weights.len() / KEYS) + lane), &own);
             }
         }
-        // Backwards, so that a slot's own sum replaces that of the padding which repeats it.
-        for key in (0..KEYS).rev() {
+        for key in 0..KEYS {
+            let before: [V; N] = load(heads[key].add(first));
             for part in 0..N {
-                sums[key][part].store(heads[key].add(first + part * V::WIDTH));
+                sums[key][part].add(before[part]).store(heads[key].add(first + part * V::WIDTH));
             }
         }
     }

@@ -9,6 +9,7 @@ mod attention;
 mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
+mod input;
 mod lanes;
 mod pointwise;
 mod product;
@@ -20,6 +21,7 @@ use tch::{Device, Kind, Tensor};
 
 #[cfg(target_arch = "x86_64")]
 use self::avx2 as vector;
+pub(crate) use self::input::Input;
 pub(crate) use self::pointwise::{gated_silu, rms_norm, rotate};
 pub(crate) use self::product::PackedWeights;
 pub(crate) use self::tiles::Tiles;

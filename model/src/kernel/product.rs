@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use tch::{Kind, Tensor};
 
 use super::thin::add_product;
-use super::{LANES, PANEL, Rows, available, vector};
+use super::{Input, LANES, PANEL, Rows, available, vector};
 use crate::shim::{parallel_for, record};
 
 /// Small enough for a task's weights to stay in the second-level cache while it goes over the rows.
@@ -77,7 +77,8 @@ impl PackedWeights {
     }
 
     /// Adds `input · down · up`. `up` is block-diagonal, with blocks of these widths and of equal height.
-    pub fn multiply_adapted(&self, input: &Tensor, [down, up]: [&Tensor; 2], widths: &[i64]) -> Tensor {
+    pub fn multiply_adapted(&self, input: Input, [down, up]: [&Tensor; 2], widths: &[i64]) -> Tensor {
+        let Input { values: input, recall } = input;
         let (rank, ends) = (
             down.size()[1] / widths.len() as i64,
             widths.iter().scan(0, |end, width| Some(std::mem::replace(end, *end + width))),
@@ -87,12 +88,12 @@ impl PackedWeights {
             .zip(0..)
             .map(|((start, &width), index)| Block { ranks: [index * rank, rank], columns: [start, width] })
             .collect();
-        let [own_input, own_down, own_up] = [input, down, up].map(Tensor::detach);
+        let [own_input, own_down, own_up] = [&input, down, up].map(Tensor::detach);
         let (output, low) = (self.multiply(&own_input), product(&own_input, &own_down));
         for block in &blocks {
             add_product(&block.of_output(&output), &block.of_low(&low), &block.of_up(&own_up));
         }
-        record([input, down, up], output, || {
+        record([&input, down, up], output, || {
             let transpose = self.transpose();
             move |upstream| {
                 // The gradient of `up` is made transposed, so that the long matrices are always on the left.
@@ -103,7 +104,7 @@ impl PackedWeights {
                 }
                 let of_input = transpose.multiply(upstream);
                 add_product(&of_input, &of_low, &own_down.tr());
-                [of_input, product(&own_input.tr(), &of_low), of_up]
+                [of_input, product(&recall().tr(), &of_low), of_up]
             }
         })
     }
