@@ -12,6 +12,8 @@ use crate::shim::{parallel_for, record};
 const PANELS_PER_TASK: usize = 6;
 /// So that the rows of a long batch are still in a cache when the next columns need them.
 const ROWS_PER_TASK: usize = 240;
+/// Temporaries as large as a matrix would leave holes in the heap, between the panels, that nothing fills again.
+const ROWS_PER_PACK: usize = 16 * PANEL;
 
 /// A weight matrix as bf16 panels, `[outputs / 16][inputs][16]`, which halves the memory that a decode step reads.
 pub(crate) struct PackedWeights {
@@ -26,19 +28,23 @@ impl PackedWeights {
     /// Packs `[outputs, inputs]` weights, unless that would round them or they do not fill whole panels.
     pub fn new(weight: &Tensor) -> Option<Self> {
         let (outputs, inputs) = weight.size2().ok()?;
-        let rounded = weight.to_kind(Kind::BFloat16);
-        let exact = weight.kind() == Kind::BFloat16 || rounded.to_kind(weight.kind()).equal(weight);
-        let whole_panels = [outputs, inputs].iter().all(|&size| (size as usize).is_multiple_of(PANEL));
-        (available() && exact && whole_panels).then(|| Self::pack(&rounded.view_dtype(Kind::Int16)))
-    }
-
-    fn pack(bits: &Tensor) -> Self {
-        let [outputs, inputs] = [0, 1].map(|axis| bits.size()[axis]);
-        // Columns j and j + 8 share a 32-bit lane, so that a shift and a mask widen them to f32.
-        let interleaved = bits.view([-1, 2, LANES as i64, inputs]).permute([0, 3, 2, 1]).contiguous();
-        let mut panels = vec![0; interleaved.numel()];
-        interleaved.copy_data(&mut panels, interleaved.numel());
-        Self { panels, inputs: inputs as usize, outputs: outputs as usize, transpose: OnceLock::new() }
+        let (outputs, inputs) = (outputs as usize, inputs as usize);
+        if !available() || [outputs, inputs].iter().any(|&size| size == 0 || !size.is_multiple_of(PANEL)) {
+            return None;
+        }
+        let mut panels = vec![0; outputs * inputs];
+        for (rows, packed) in
+            weight.split(ROWS_PER_PACK as i64, 0).iter().zip(panels.chunks_mut(ROWS_PER_PACK * inputs))
+        {
+            let rounded = rows.to_kind(Kind::BFloat16);
+            if rows.kind() != Kind::BFloat16 && !rounded.to_kind(rows.kind()).equal(rows) {
+                return None;
+            }
+            // Columns j and j + 8 share a 32-bit lane, so that a shift and a mask widen them to f32.
+            let halves = rounded.view_dtype(Kind::Int16).view([-1, 2, LANES as i64, inputs as i64]);
+            halves.permute([0, 3, 2, 1]).contiguous().copy_data(packed, packed.len());
+        }
+        Some(Self { panels, inputs, outputs, transpose: OnceLock::new() })
     }
 
     pub fn unpacked(&self) -> Tensor {
@@ -110,9 +116,24 @@ impl PackedWeights {
     }
 
     fn transpose(&self) -> Arc<Self> {
-        self.transpose
-            .get_or_init(|| Self::pack(&self.unpacked().view_dtype(Kind::Int16).tr().contiguous()).into())
-            .clone()
+        self.transpose.get_or_init(|| self.transposed().into()).clone()
+    }
+
+    /// Goes from panels to panels, one square tile at a time.
+    fn transposed(&self) -> Self {
+        const TILE: usize = PANEL * PANEL;
+        let slot = |column: usize| column % LANES * 2 + column / LANES;
+        let (across, down) = (self.inputs / PANEL, self.outputs / PANEL);
+        let mut panels = vec![0; self.panels.len()];
+        for (index, tile) in panels.chunks_exact_mut(TILE).enumerate() {
+            let source = &self.panels[(index % down * across + index / down) * TILE..][..TILE];
+            for row in 0..PANEL {
+                for column in 0..PANEL {
+                    tile[row * PANEL + slot(column)] = source[column * PANEL + slot(row)];
+                }
+            }
+        }
+        Self { panels, inputs: self.outputs, outputs: self.inputs, transpose: OnceLock::new() }
     }
 }
 
