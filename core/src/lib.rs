@@ -9,6 +9,7 @@ pub mod example;
 pub mod f1;
 pub mod job;
 pub mod metrics;
+pub mod panics;
 pub mod prompts;
 pub mod recipe;
 pub mod reward;

@@ -17,11 +17,14 @@ pub enum ModelError {
     Failed(String),
 }
 
+/// In the words of libtorch's CUDA and CPU allocators.
+pub(crate) fn says_out_of_memory(message: &str) -> bool {
+    ["out of memory", "can't allocate memory", "ALLOC_FAILED", "bad_alloc"].iter().any(|sign| message.contains(sign))
+}
+
 impl ModelError {
-    /// In the words of libtorch's CUDA and CPU allocators.
     pub fn is_out_of_memory(&self) -> bool {
-        let signs = ["out of memory", "can't allocate memory", "ALLOC_FAILED", "bad_alloc"];
-        matches!(self, Self::Failed(cause) if signs.iter().any(|sign| cause.contains(sign)))
+        matches!(self, Self::Failed(cause) if says_out_of_memory(cause))
     }
 
     pub(crate) fn file(path: &Path, cause: impl ToString) -> Self {

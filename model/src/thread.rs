@@ -1,8 +1,10 @@
 //! A model belongs to one OS thread: grad mode is thread-local, and a tensor is not `Sync`.
 
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, PoisonError};
 
+use forage_core::panics;
+
+use crate::error::says_out_of_memory;
 use crate::{ModelError, Result, shim};
 
 /// Starts a thread whose tensor operations use `cores` cores, or all of them for 0.
@@ -45,10 +47,9 @@ pub fn use_cores(cores: usize) {
 
 /// Turns a panic in tch, which is how it reports running out of memory, into an error.
 pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|panic| {
-        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-        Err(ModelError::Failed(message.and_then(|text| text.lines().next()).unwrap_or("a panic").to_owned()))
-    })
+    // Printing a backtrace takes memory, and the standard library deadlocks if there is none.
+    panics::catch(says_out_of_memory, work)
+        .unwrap_or_else(|message| Err(ModelError::Failed(message.lines().next().unwrap_or("a panic").to_owned())))
 }
 
 pub(crate) fn stopped<Cause>(_: Cause) -> ModelError {

@@ -150,12 +150,17 @@ fn when_one_rank_runs_out_of_memory_all_take_smaller_micro_batches() {
         };
         return drop(wide_gradient(join(1, 2, port.parse().unwrap()), limit));
     }
-    let (port, mut cramped) = (free_port(), Command::new(env::current_exe().unwrap()));
-    cramped.args(["--exact", thread::current().name().unwrap()]).env(CRAMPED_RANK, port.to_string());
-    let mut cramped = cramped.env("MALLOC_ARENA_MAX", "1").stdout(Stdio::null()).spawn().unwrap();
+    // A rank that tries to print a backtrace with no memory left hangs, which the deadline turns into a failure.
+    let (port, mut cramped) = (free_port(), Command::new("timeout"));
+    cramped.arg("600").arg(env::current_exe().unwrap());
+    cramped.args(["--nocapture", "--exact", thread::current().name().unwrap()]).env(CRAMPED_RANK, port.to_string());
+    cramped.envs([("MALLOC_ARENA_MAX", "1"), ("RUST_BACKTRACE", "1")]);
+    let cramped = cramped.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     let ((gradient, tokens), (expected, fewest_tokens)) =
         (wide_gradient(join(0, 2, port), || {}), wide_gradient(Ranks::ALONE, || {}));
-    assert!(cramped.wait().unwrap().success());
+    let ended = cramped.wait_with_output().unwrap();
+    let printed = String::from_utf8_lossy(&ended.stderr);
+    assert!(ended.status.success() && !printed.contains("panicked"), "{printed}");
     assert!(
         tokens > fewest_tokens + 16,
         "smaller micro-batches repeat the prompt more often: {tokens} and {fewest_tokens}"

@@ -1,11 +1,9 @@
 //! Streams a Parquet file's rows as JSON values.
 
-use std::cell::Cell;
 use std::fs::File;
 use std::io;
-use std::panic::{self, AssertUnwindSafe};
-use std::sync::Once;
 
+use forage_core::panics;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::reader::RowIter;
 use serde_json::Value;
@@ -44,18 +42,6 @@ fn size(value: &Value) -> usize {
 
 /// The parquet crate panics on some damage, and on types that it cannot read. This makes that a quiet error.
 fn guarded<T>(work: impl FnOnce() -> parquet::errors::Result<T>) -> Parsed<T> {
-    thread_local!(static GUARDED: Cell<bool> = const { Cell::new(false) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if !GUARDED.get() {
-                report(info);
-            }
-        }));
-    });
-    GUARDED.set(true);
-    let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-    GUARDED.set(false);
+    let outcome = panics::catch(|_| true, work);
     outcome.map_err(|_| "its values cannot be decoded".to_owned())?.map_err(|error| error.to_string())
 }
