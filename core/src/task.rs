@@ -83,6 +83,9 @@ pub struct UpdateStats {
     pub grad_norm: f64,
     /// The largest difference between the sampler's and the learner's log-probability of an on-policy token.
     pub logprob_gap_max: f64,
+    /// The mean KL from the sampler to the learner over on-policy tokens. `None` if the update had no such token.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sampler_kl: Option<f64>,
     pub trained_tokens: u64,
     /// Tokens in one forward pass, after sharing prefixes.
     pub computed_tokens: u64,
@@ -118,6 +121,6 @@ impl UpdateStats {
             self.publish_seconds,
         ];
         let of_ppo = self.value_loss.iter().chain(&self.explained_variance).chain(&self.advantages);
-        means.iter().chain(&others).chain(of_ppo).all(|value| value.is_finite())
+        means.iter().chain(&others).chain(&self.sampler_kl).chain(of_ppo).all(|value| value.is_finite())
     }
 }

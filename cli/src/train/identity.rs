@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 /// Keys that change how a run is computed or how long it goes on, but not what its steps mean. Files count by their
 /// content instead of their path.
-const FREE_TO_CHANGE: [&str; 23] = [
+const FREE_TO_CHANGE: [&str; 27] = [
     "actor.",
     "learner.",
     "data.",
@@ -21,6 +21,8 @@ const FREE_TO_CHANGE: [&str; 23] = [
     "model.device",
     "model.threads",
     "model.cpu_kernel",
+    "model.runner",
+    "model.gpu_kernels",
     "retrieval.device",
     "retrieval.cached_passages",
     "judge.device",
@@ -31,6 +33,8 @@ const FREE_TO_CHANGE: [&str; 23] = [
     "judge.kv_cache_mb",
     "eval.judge.device",
     "eval.judge.kv_cache_mb",
+    "judge.batch_tokens",
+    "eval.judge.batch_tokens",
 ];
 
 fn identity(spec: &JobSpec) -> BTreeMap<String, Value> {

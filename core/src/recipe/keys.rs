@@ -71,11 +71,21 @@ table!(Model {
     dtype: Dtype = Dtype::F32,
     /// Uses Forage's vector kernels where the CPU has AVX2. Off, libtorch does everything.
     cpu_kernel: bool = true,
+    /// How the policy and a `model` judge are computed. `fused` joins neighbouring operations, and serves several LoRA
+    /// versions in one step. `plain` calls libtorch layer by layer: it is slower, and is there to fall back on.
+    runner: Runner = Runner::Fused,
+    /// Whether a GPU in bf16 uses [Forage's kernels and CUDA graphs](gpu.md), which each role checks when it starts. If
+    /// the check fails, `auto` warns and uses libtorch, and `on` stops with an error. `off` always uses libtorch.
+    gpu_kernels: GpuKernels = GpuKernels::Auto,
     /// 0 uses every core.
     threads: usize = 0,
 });
 
 choice!(Dtype { F32, Bf16 });
+
+choice!(Runner { Fused, Plain });
+
+choice!(GpuKernels { Auto, On, Off });
 
 table!(Lora {
     /// The inner size of its two matrices.
@@ -186,6 +196,9 @@ table!(Judge {
     dtype: Dtype = Dtype::F32,
     /// The `model` back end's KV pool.
     kv_cache_mb: usize = 1024,
+    /// The most tokens in one step of the `model` back end's engine. Unset, it is `actor.batch_tokens`. vLLM:
+    /// `max_num_batched_tokens`.
+    batch_tokens: Option<usize> = None,
     /// The cosine that earns a verdict of 0.
     similarity_floor: f64 = 0.2,
     /// The cosine that earns a verdict of 2.
@@ -234,6 +247,12 @@ table!(Train {
     clip: f64 = 0.2,
     /// The cap on that ratio where the advantage is negative.
     dual_clip: f64 = 3.0,
+    /// Truncated importance sampling: which tokens' losses are weighted by the ratio of the learner's probability to the
+    /// sampler's. `stale` weights those sampled from older weights, and `all` weights every token. `auto` is `all` in
+    /// bf16, where the two round differently, and `stale` in f32.
+    importance_weights: ImportanceWeights = ImportanceWeights::Auto,
+    /// The largest importance weight that a token can have.
+    importance_cap: f64 = 2.0,
     /// The weight of the KL to the reference: in GRPO's loss, or in PPO's reward. 0 skips the reference pass.
     kl: f64 = 0.001,
     /// The weight of the entropy bonus.
@@ -245,6 +264,8 @@ table!(Train {
 });
 
 choice!(Algorithm { Grpo, Ppo, Sft });
+
+choice!(ImportanceWeights { Auto, All, Stale });
 
 choice!(Tuning { Lora, Full });
 

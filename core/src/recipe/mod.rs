@@ -35,6 +35,20 @@ impl Recipe {
         self.eval.judge.as_ref().unwrap_or(&self.judge)
     }
 
+    /// `train.importance_weights`, with `auto` decided by the precision.
+    pub fn importance_weights(&self) -> ImportanceWeights {
+        match (self.train.importance_weights, self.model.dtype) {
+            (ImportanceWeights::Auto, Dtype::Bf16) => ImportanceWeights::All,
+            (ImportanceWeights::Auto, Dtype::F32) => ImportanceWeights::Stale,
+            (chosen, _) => chosen,
+        }
+    }
+
+    /// The most tokens in one step of this judge's engine.
+    pub fn judge_batch_tokens(&self, judge: &Judge) -> usize {
+        judge.batch_tokens.unwrap_or(self.actor.batch_tokens)
+    }
+
     pub fn tunes_fully(&self) -> bool {
         self.train.tuning == Tuning::Full
     }

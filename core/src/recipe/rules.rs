@@ -77,7 +77,7 @@ impl Recipe {
         within!(found, self, 0.01..=1.0, rollout.top_p);
         within!(found, self, 0.0..=1.0, warm_start.learning_rate, train.learning_rate, train.weight_decay, train.clip);
         within!(found, self, 0.0..=100.0, train.kl, train.contrast_weight);
-        within!(found, self, 1.0..=1000.0, train.dual_clip);
+        within!(found, self, 1.0..=1000.0, train.dual_clip, train.importance_cap);
         within!(found, self, 0.0..=1.0, train.warmup_ratio, train.entropy, ppo.gamma, ppo.lambda);
         within!(found, self, 0.0..=1.0, ppo.critic_learning_rate, ppo.critic_warmup_ratio);
         within!(found, self, 0.001..=10_000.0, ppo.value_clip);
@@ -190,6 +190,9 @@ fn check_reward(reward: &Reward, found: &mut Mistakes) {
 }
 
 fn check_judge(table: &str, judge: &Judge, found: &mut Mistakes) {
+    if let Some(batch_tokens) = judge.batch_tokens {
+        found.within(&format!("{table}.batch_tokens"), batch_tokens, 1..=MOST);
+    }
     if judge.backend == JudgeBackend::Openai {
         found.require(
             judge.url.as_deref().is_some_and(is_url),
