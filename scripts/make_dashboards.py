@@ -120,8 +120,14 @@ TRAINING = [
     of_job(
         "Sampler against learner",
         "none",
+        "train_sampler_kl",
+        "The mean KL from the sampler to the learner, over on-policy tokens. It should stay below 0.01.",
+    ),
+    of_job(
+        "Largest log-probability gap",
+        "none",
         "train_logprob_gap",
-        "The largest gap in an on-policy token's log-probability. Only rounding should show.",
+        "The largest gap between sampler and learner on one on-policy token. It is noisy in bf16.",
     ),
     Panel(
         "Skipped steps",

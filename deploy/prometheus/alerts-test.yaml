@@ -95,6 +95,26 @@ tests:
               summary: The KL of job sick is five times its recent mean.
               runbook: docs/monitoring.md#forageklspike
 
+  - name: a lasting mismatch between sampler and learner fires, but rounding and a short spike do not
+    interval: 1m
+    input_series:
+      - {series: 'forage_train_sampler_kl{job_id="sick"}', values: 0.001x9 0.02x40}
+      - {series: 'forage_train_sampler_kl{job_id="well"}', values: 0.009x50}
+      - {series: 'forage_train_sampler_kl{job_id="spiked"}', values: 0.001x14 0.5x13 0.001x21}
+    alert_rule_test:
+      - eval_time: 24m
+        alertname: ForageSamplerMismatch
+      - eval_time: 26m
+        alertname: ForageSamplerMismatch
+        exp_alerts: &only_the_sick_job
+          - exp_labels: {severity: warning, job_id: sick}
+            exp_annotations:
+              summary: The actors and the learner of job sick disagree on token probabilities.
+              runbook: docs/monitoring.md#foragesamplermismatch
+      - eval_time: 35m
+        alertname: ForageSamplerMismatch
+        exp_alerts: *only_the_sick_job
+
   - name: a tenth of the answers unscored, beside a hundredth
     interval: 1m
     input_series:

@@ -46,6 +46,14 @@ groups:
           summary: The KL of job {{ $labels.job_id }} is five times its recent mean.
           runbook: docs/monitoring.md#forageklspike
 
+      - alert: ForageSamplerMismatch
+        expr: max by (namespace, job_id) (forage_train_sampler_kl{namespace=~".*"}) > 0.01
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The actors and the learner of job {{ $labels.job_id }} disagree on token probabilities.
+          runbook: docs/monitoring.md#foragesamplermismatch
+
       - alert: ForageJudgeFailures
         expr: |
           sum by (namespace, job_id) (rate(forage_answers_total{outcome="unscored", namespace=~".*"}[15m]))
