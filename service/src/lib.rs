@@ -1,30 +1,79 @@
-//! What every server, worker and client shares: serving, calling, authentication, membership and telemetry.
+//! The first release's paths to the crates in this folder. New code should depend on those crates directly.
+//!
+//! | crate | job | builds on |
+//! | --- | --- | --- |
+//! | `forage-wire` | converts domain types to protobuf messages and back | |
+//! | `forage-telemetry` | logs, traces and metrics | |
+//! | `forage-rpc` | servers, authentication, clients, load balancing and retries | wire, telemetry |
+//! | `forage-bundle` | transfers artifacts, and full weights as patches | rpc, wire |
+//! | `forage-worker` | heartbeats, job assignments, and the models that jobs share | all of the above |
 
-pub mod artifacts;
-pub mod auth;
-pub mod bundle;
-pub mod client;
-pub mod grading;
-pub mod hosted;
-pub mod member;
-pub mod metrics;
-mod observed;
-pub mod pool;
-pub mod retry;
-pub mod server;
-pub mod telemetry;
-pub mod wire;
+pub use forage_rpc::{auth, client, grading, process_name, random_id};
+pub use forage_telemetry::metrics;
+pub use forage_wire as wire;
 
-/// The largest message between services. A group with top-p masks, or a large profile, exceeds tonic's 4 MiB.
-pub const LARGEST_MESSAGE: usize = 256 << 20;
+/// The name of the first release.
+pub use forage_rpc::MAX_MESSAGE_BYTES as LARGEST_MESSAGE;
 
-/// Hexadecimal, and hard enough to guess for a secret if `bytes` is 16 or more.
-pub fn random_id(bytes: usize) -> String {
-    hex::encode((0..bytes).map(|_| rand::random()).collect::<Vec<u8>>())
+pub mod artifacts {
+    pub use forage_bundle::artifacts::{Artifacts, Checksum, receive};
+
+    /// The name of the first release.
+    pub use forage_bundle::artifacts::CHUNK_BYTES as CHUNK;
+    /// The name of the first release.
+    pub use forage_bundle::artifacts::checksum_mismatch as damaged;
 }
 
-/// A name for this process: its host's, and a random part, so that a restarted one is known to be new.
-pub fn process_name() -> String {
-    let host = std::fs::read_to_string("/proc/sys/kernel/hostname").unwrap_or_default();
-    format!("{}-{}", host.trim(), random_id(3))
+pub mod bundle {
+    pub use forage_bundle::{Entry, Listing, Mirror, Patch, Publisher, Spool, patch};
+}
+
+pub mod hosted {
+    /// The name of the first release.
+    pub use forage_worker::JobResources as Hosted;
+}
+
+pub mod member {
+    pub use forage_worker::Member;
+
+    /// The name of the first release.
+    pub use forage_worker::Assignment as Duty;
+    /// The name of the first release.
+    pub use forage_worker::KeepAlive as Held;
+}
+
+pub mod pool {
+    pub use forage_rpc::pool::{Affinity, Pool, hash};
+
+    /// The name of the first release.
+    pub use forage_rpc::pool::ConnectOptions as Access;
+    /// The name of the first release.
+    pub use forage_rpc::pool::Routing as Spread;
+}
+
+pub mod retry {
+    pub use forage_rpc::retry::{is_outage, retry};
+
+    /// The name of the first release.
+    pub use forage_rpc::retry::MAX_TRIES as TRIES;
+    /// The name of the first release.
+    pub use forage_rpc::retry::is_fatal_to_job as dooms_job;
+    /// The name of the first release.
+    pub use forage_rpc::retry::retry_outages as persist;
+    /// The name of the first release.
+    pub use forage_rpc::retry::retry_outages_for as within;
+}
+
+pub mod server {
+    pub use forage_rpc::server::{Builder, Health, Server, ServerError};
+
+    /// The name of the first release.
+    pub use forage_rpc::server::BoundSocket as Listening;
+    /// The name of the first release.
+    pub use forage_rpc::server::GrpcService as Served;
+}
+
+pub mod telemetry {
+    pub use forage_telemetry::trace::{HEADER, current, link};
+    pub use forage_telemetry::{finish, init, logs_json};
 }

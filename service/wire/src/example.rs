@@ -1,0 +1,32 @@
+//! The wire form of a data set's example.
+
+use forage_core::example::{Aspect, Example, Passage, Role, Utterance};
+use forage_proto::v1;
+use tonic::Status;
+
+use crate::convert::{Wire, same_fields};
+
+same_fields!(Example: id, question, answers, rewrite, gold_passages, narrative, domain, rewrite_model;
+    nested history, profile, rubric);
+same_fields!(Utterance: text; nested role);
+same_fields!(Passage: id, text);
+same_fields!(Aspect: aspect, reason, evidence);
+
+impl Wire for Role {
+    type Message = i32;
+
+    fn to_wire(self) -> i32 {
+        match self {
+            Self::User => v1::Role::User.into(),
+            Self::Assistant => v1::Role::Assistant.into(),
+        }
+    }
+
+    fn from_wire(message: i32) -> Result<Self, Status> {
+        match message.try_into() {
+            Ok(v1::Role::User) => Ok(Self::User),
+            Ok(v1::Role::Assistant) => Ok(Self::Assistant),
+            _ => Err(Status::invalid_argument("an utterance has no known role")),
+        }
+    }
+}
