@@ -97,7 +97,7 @@ impl Coordinator {
                 failure = leader.ledger.keep_writing(&mut journal) => failure,
                 Err(crash) = leader.keep_time() => JournalError { place, problem: Problem::Refused(crash.message().to_owned()) },
                 never = leader.keep_tidy() => match never {},
-                never = leader.keep_reporting() => match never {},
+                never = metrics::keep_reporting(&leader.ledger) => match never {},
             }
         })
     }

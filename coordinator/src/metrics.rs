@@ -1,4 +1,4 @@
-//! What the leader tells Prometheus of the cluster. Only jobs that can run have series.
+//! The Prometheus metrics that the leader reports about the cluster. Only jobs that can run have series of their own.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -6,11 +6,11 @@ use std::time::Duration;
 use forage_proto::v1::JobState;
 use forage_service::metrics::{Counter, Gauge};
 
-use crate::Leader;
+use crate::ledger::Ledger;
 use crate::service::job_state;
 use crate::state::{Cluster, Job, Role};
 
-const INTERVAL: Duration = Duration::from_millis(500);
+const REPORT_INTERVAL: Duration = Duration::from_millis(500);
 
 pub(crate) const LEADS: Gauge = Gauge("leader", "1 on the coordinator that leads, and 0 on a standby");
 const EXPIRED_LEASES: Counter = Counter("expired_leases", "Tasks taken back from an actor that was silent or overdue");
@@ -22,50 +22,87 @@ const LAST_STEP: Gauge = Gauge("job_last_step", "The steps that a job is to make
 const STEP_AGE: Gauge = Gauge("job_step_age_seconds", "How long a job has been on its current step or evaluation");
 const HELD_OUT: Gauge = Gauge("job_held_out_reward", "The reward of a job's latest evaluation after an update");
 
-impl Leader {
-    pub(crate) async fn keep_reporting(&self) -> Infallible {
-        let mut expired = 0;
-        loop {
-            let _ = self.ledger.peek(|cluster, now| {
-                report(cluster, now);
-                EXPIRED_LEASES.add(&[], (cluster.expired_leases() - expired) as f64);
-                expired = cluster.expired_leases();
-            });
-            tokio::time::sleep(INTERVAL).await;
-        }
+/// Keeps the metrics up to date. The leader runs this for as long as it leads.
+pub(crate) async fn keep_reporting(ledger: &Ledger) -> Infallible {
+    // The cluster counts expired leases from the start of this term, but the counter must span all terms.
+    let mut reported_expired_leases = 0;
+    loop {
+        // This fails only when the term is ending, and then there is nothing to report.
+        let _ = ledger.peek(|cluster, now| {
+            LEADS.set(&[], 1.0);
+            report_job_counts(cluster);
+            report_worker_counts(cluster);
+            report_job_progress(cluster, now);
+            report_open_tasks(cluster);
+            EXPIRED_LEASES.add(&[], (cluster.expired_leases() - reported_expired_leases) as f64);
+            reported_expired_leases = cluster.expired_leases();
+        });
+        tokio::time::sleep(REPORT_INTERVAL).await;
     }
 }
 
+/// Removes the gauges that only a leader can know, so that they do not contradict the next leader's.
 pub(crate) fn step_down() {
-    [JOBS, WORKERS, TASKS, STEP, LAST_STEP, STEP_AGE, HELD_OUT].iter().for_each(Gauge::clear);
+    for gauge in [JOBS, WORKERS, TASKS, STEP, LAST_STEP, STEP_AGE, HELD_OUT] {
+        gauge.clear();
+    }
     LEADS.set(&[], 0.0);
 }
 
-fn report(cluster: &Cluster, now: Duration) {
-    use JobState::{Failed, Paused, Queued, Running};
-    LEADS.set(&[], 1.0);
+fn report_job_counts(cluster: &Cluster) {
     let states: Vec<JobState> = cluster.jobs().map(|(id, job)| job_state(cluster, id, job).0).collect();
-    let names = [(Queued, "queued"), (Running, "running"), (Paused, "paused"), (Failed, "failed")];
-    JOBS.replace(
-        names.map(|(state, name)| ([("state", name)], states.iter().filter(|each| **each == state).count() as f64)),
-    );
-    let roles =
-        [(Role::Actor, "actor"), (Role::Learner, "learner"), (Role::Retriever, "retriever"), (Role::Judge, "judge")];
-    let count = |role| cluster.workers().values().filter(|worker| worker.role == role).count() as f64;
-    WORKERS.replace(roles.map(|(role, name)| ([("worker", name)], count(role))));
+    for (state, name) in [
+        (JobState::Queued, "queued"),
+        (JobState::Running, "running"),
+        (JobState::Paused, "paused"),
+        (JobState::Failed, "failed"),
+    ] {
+        let count = states.iter().filter(|each| **each == state).count();
+        JOBS.set(&[("state", name)], count as f64);
+    }
+}
 
-    let jobs = || cluster.jobs().filter(|(_, job)| job.is_runnable()).map(|(id, job)| (("job_id", id.as_str()), job));
-    let each = |gauge: Gauge, value: &dyn Fn(&Job) -> Option<f64>| {
-        gauge.replace(jobs().filter_map(|(id, job)| Some(([id], value(job)?))));
-    };
-    each(STEP, &|job| Some(job.recipe().step_of(job.version()).unwrap_or(0).into()));
-    each(LAST_STEP, &|job| Some(job.recipe().train.steps.into()));
-    each(STEP_AGE, &|job| Some(job.lap_time(now).as_secs_f64()));
-    each(HELD_OUT, &|job| job.checkpoints.newest_score().filter(|_| job.recipe().evaluates()));
-    TASKS.replace(jobs().flat_map(|(id, job)| {
-        ["waiting", "leased"]
-            .into_iter()
-            .zip(job.open_tasks())
-            .map(move |(state, count)| ([id, ("state", state)], count as f64))
-    }));
+fn report_worker_counts(cluster: &Cluster) {
+    for (role, name) in
+        [(Role::Actor, "actor"), (Role::Learner, "learner"), (Role::Retriever, "retriever"), (Role::Judge, "judge")]
+    {
+        let count = cluster.workers().values().filter(|worker| worker.role == role).count();
+        WORKERS.set(&[("worker", name)], count as f64);
+    }
+}
+
+fn report_job_progress(cluster: &Cluster, now: Duration) {
+    set_for_each_job(cluster, &STEP, |job| Some(job.recipe().step_of(job.version()).unwrap_or(0).into()));
+    set_for_each_job(cluster, &LAST_STEP, |job| Some(job.recipe().train.steps.into()));
+    set_for_each_job(cluster, &STEP_AGE, |job| Some(job.lap_time(now).as_secs_f64()));
+    set_for_each_job(cluster, &HELD_OUT, held_out_reward);
+}
+
+fn held_out_reward(job: &Job) -> Option<f64> {
+    if job.recipe().evaluates() { job.checkpoints.newest_score() } else { None }
+}
+
+/// Gives `gauge` one series for each runnable job that has a value, and removes the series of all other jobs.
+fn set_for_each_job(cluster: &Cluster, gauge: &Gauge, value_of: impl Fn(&Job) -> Option<f64>) {
+    let mut series = Vec::new();
+    for (id, job) in runnable_jobs(cluster) {
+        if let Some(value) = value_of(job) {
+            series.push(([("job_id", id.as_str())], value));
+        }
+    }
+    gauge.replace(series);
+}
+
+fn report_open_tasks(cluster: &Cluster) {
+    let mut series = Vec::new();
+    for (id, job) in runnable_jobs(cluster) {
+        let [waiting, leased] = job.open_tasks();
+        series.push(([("job_id", id.as_str()), ("state", "waiting")], waiting as f64));
+        series.push(([("job_id", id.as_str()), ("state", "leased")], leased as f64));
+    }
+    TASKS.replace(series);
+}
+
+fn runnable_jobs(cluster: &Cluster) -> impl Iterator<Item = (&String, &Job)> {
+    cluster.jobs().filter(|(_, job)| job.is_runnable())
 }
