@@ -1,15 +1,15 @@
 //! The commands.
 
 use clap::CommandFactory;
+use forage_common::failure::Failure;
+use forage_common::output::print;
+use forage_common::progress::Progress;
 use forage_core::recipe::Recipe;
 use tokio_util::sync::CancellationToken;
 
-use crate::failure::Failure;
-use crate::output::print;
-use crate::progress::Progress;
 #[cfg(feature = "engine")]
 use crate::{ask, bench, doctor, eval, export, index, score, serve, train};
-use crate::{cluster, compare, data, init, report};
+use crate::{cluster, compare, data, init, job, report, submit};
 
 /// Trains language models to reason and search, by reinforcement learning.
 #[derive(clap::Parser)]
@@ -52,11 +52,11 @@ pub enum Command {
     #[command(subcommand)]
     Serve(serve::Role),
     /// Send a job to a cluster, and follow it
-    Submit(cluster::submit::Arguments),
+    Submit(submit::Arguments),
     /// Look at and control a cluster's jobs
-    Job(cluster::job::Arguments),
+    Job(job::Arguments),
     /// Show a cluster's workers
-    Cluster(cluster::status::Arguments),
+    Cluster(cluster::Arguments),
     /// Measure speed and memory on generated input
     #[cfg(feature = "engine")]
     Bench(bench::Arguments),
@@ -105,9 +105,9 @@ impl Command {
                 Ok(())
             }
             Self::Data(command) => data::run(command, progress).await,
-            Self::Submit(arguments) => cluster::submit::run(arguments, progress).await,
-            Self::Job(arguments) => cluster::job::run(arguments, progress).await,
-            Self::Cluster(arguments) => cluster::status::run(arguments).await,
+            Self::Submit(arguments) => submit::run(arguments, progress).await,
+            Self::Job(arguments) => job::run(arguments, progress).await,
+            Self::Cluster(arguments) => cluster::run(arguments).await,
         }
     }
 

@@ -4,10 +4,9 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use clap::{ArgMatches, Command, Parser};
+use forage_common::failure::Failure;
 use forage_data::{DataError, parse_toml, read_text, suggestion};
 use serde_json::Value;
-
-use crate::failure::Failure;
 
 pub fn parse<T: Parser>() -> Result<T, Failure> {
     let mut command = T::command();

@@ -2,14 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use forage_common::failure::Failure;
+use forage_common::output::print;
+use forage_common::progress::Progress;
+use forage_common::settings::{of_policy, with_flags};
 use forage_core::recipe::{Recipe, Use};
+use forage_roles::{embedded, intake};
 use serde_json::json;
 
-use crate::failure::Failure;
-use crate::output::{metrics_table, print};
-use crate::progress::Progress;
-use crate::settings::{of_policy, with_flags};
-use crate::{intake, train};
+use crate::summary::metrics_table;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -34,7 +35,7 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
     let recipe = load(&arguments.source, with_flags(&arguments.set, &[("data.eval", arguments.data.as_deref())]))?;
     let scratch = tempfile::tempdir().map_err(Failure::run)?;
     let out = arguments.out.as_deref().unwrap_or(scratch.path());
-    let history = train::embedded(intake::for_this_machine(recipe, progress).await?, out, progress).await?;
+    let history = embedded::run(intake::for_this_machine(recipe, progress).await?, out, progress).await?;
     let line = history.evals.last().ok_or_else(|| Failure::run("nothing was evaluated"))?;
     print(if arguments.json { json!(line).to_string() } else { metrics_table(&line.summary) });
     Ok(())

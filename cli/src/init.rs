@@ -3,10 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
+use forage_common::failure::Failure;
+use forage_common::output::{print, write_file};
 use include_dir::{Dir, File, include_dir};
-
-use crate::failure::Failure;
-use crate::output::{print, write_file};
 
 static RECIPES: Dir = include_dir!("$CARGO_MANIFEST_DIR/../recipes");
 

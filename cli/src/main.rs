@@ -16,23 +16,18 @@ mod doctor;
 mod eval;
 #[cfg(feature = "engine")]
 mod export;
-mod failure;
 #[cfg(feature = "engine")]
 mod index;
 mod init;
-#[cfg(feature = "engine")]
-mod intake;
-mod output;
-mod progress;
+mod job;
+mod printer;
 mod report;
-mod results;
 #[cfg(feature = "engine")]
 mod score;
 #[cfg(feature = "engine")]
 mod serve;
-mod settings;
-#[cfg(feature = "engine")]
-mod stage;
+mod submit;
+mod summary;
 #[cfg(feature = "engine")]
 mod train;
 
@@ -40,14 +35,15 @@ use std::io::Write;
 #[cfg(not(feature = "engine"))]
 use std::process::exit;
 
+use forage_common::failure::Failure;
+use forage_common::output;
+use forage_common::progress::Progress;
 #[cfg(feature = "engine")]
 use forage_model::shim::exit;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use crate::command::Command;
-use crate::failure::Failure;
-use crate::progress::Progress;
 
 /// What a command has acknowledged is already durable, so only a server's first signal waits for anything.
 async fn until_stopped(command: Command) -> Result<(), Failure> {

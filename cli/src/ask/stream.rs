@@ -2,14 +2,14 @@
 
 use std::io::{self, Write};
 
-use forage_actor::Written;
+use forage_common::failure::Failure;
+use forage_common::output::print;
 use forage_core::codec::Codec;
 use forage_core::trajectory::Author;
+use forage_standalone::conversation::Written;
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use crate::failure::Failure;
-use crate::output::print;
-use crate::results::summary::paint;
+use crate::summary::paint;
 
 pub async fn show(mut written: UnboundedReceiver<Written>, codec: &dyn Codec) -> Result<(), Failure> {
     let (mut next, mut tokens, mut shown) = (0, Vec::new(), 0);

@@ -1,0 +1,93 @@
+//! `forage compare`: runs every method of a file on each data set, model and seed, and prints one table.
+
+use std::path::{Path, PathBuf};
+
+use forage_common::failure::Failure;
+use forage_common::output::{self, print, write_file};
+use forage_common::progress::Progress;
+use forage_core::recipe::Recipe;
+use forage_job_client::Connection;
+use forage_job_client::comparison::Runner;
+use forage_results::compare::ledger::Ledger;
+use forage_results::compare::plan::Plan;
+use forage_results::compare::scores;
+use forage_results::compare::table::{Format, Table};
+use forage_results::report;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A TOML file of methods and seeds
+    file: PathBuf,
+    /// Override a recipe key wherever a method does not set it
+    #[arg(long, value_name = "KEY=VALUE")]
+    set: Vec<String>,
+    /// The folder that the paths in the file's `set` tables start from [default: the file's]
+    #[arg(long, value_name = "DIR")]
+    files: Option<PathBuf>,
+    /// The runs and the table go here. Given again, the comparison resumes [default: runs/compare- and the file's name]
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// Run only the methods, data sets and models of these names. The table has whatever has finished
+    #[arg(long, value_name = "NAME")]
+    only: Vec<String>,
+    #[arg(long, default_value = "table")]
+    format: Format,
+    /// Give each seed a line of its own
+    #[arg(long)]
+    per_seed: bool,
+    /// Check the recipes, list the runs, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Submit the runs to a cluster
+    #[arg(long)]
+    cluster: bool,
+    /// How many jobs wait or run there at once
+    #[arg(long, value_name = "N", default_value_t = 4, requires = "cluster", value_parser = clap::value_parser!(u16).range(1..))]
+    jobs: u16,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
+    let Arguments { file, set, files, out, only, format, per_seed, dry_run, cluster, jobs, connection } = arguments;
+    let name = file.file_stem().unwrap_or_default().display();
+    let out = out.unwrap_or_else(|| Path::new("runs").join(format!("compare-{name}")));
+    let plan = Plan::read(&file, files.as_deref(), &set)?;
+    let (chosen, client) = (plan.choose(&only)?, cluster.then(|| connection.client()).transpose()?);
+    let ledger = Ledger::new(&plan, &out)?;
+    if dry_run {
+        let row = |&index: &usize| {
+            let (run, state) = (&plan.runs[index], if ledger.is_finished(index) { "finished" } else { "to do" });
+            vec![run.folder.display().to_string(), run.recipe.train.steps.to_string(), state.to_owned()]
+        };
+        print(output::table(&["RUN", "STEPS", "STATE"], chosen.iter().map(row)));
+        return Ok(());
+    }
+
+    let train = async |recipe: Recipe, folder: &Path| train_here(recipe, folder, progress).await;
+    let runner = Runner { plan: &plan, ledger: &ledger, cluster: client, train, progress };
+    let outcome = runner.run(&chosen, jobs.into()).await;
+    let finished = Vec::from_iter((0..plan.runs.len()).filter(|&index| ledger.is_finished(index)));
+    if !finished.is_empty() {
+        let table = Table { plan: &plan, lines: scores::lines(&plan, &out, &finished, per_seed)? };
+        write_file(&out.join("results.md"), table.render(Format::Markdown)?.as_bytes())?;
+        write_file(&out.join("results.csv"), table.render(Format::Csv)?.as_bytes())?;
+        print(table.render(format)?.trim_end());
+        let folders = Vec::from_iter(finished.iter().map(|&index| ledger.folder(index)));
+        report::write(&folders, &out.join("report.html"), report::MOST_TRAJECTORIES)?;
+        progress.say(&format!("The table and the report are in {}", out.display()));
+    }
+    outcome
+}
+
+#[cfg(feature = "engine")]
+async fn train_here(recipe: Recipe, folder: &Path, progress: &Progress) -> Result<(), Failure> {
+    let prepared = forage_roles::intake::for_this_machine(recipe, progress).await?;
+    forage_roles::embedded::run(prepared, folder, progress).await?;
+    Ok(())
+}
+
+#[cfg(not(feature = "engine"))]
+async fn train_here(_: Recipe, _: &Path, _: &Progress) -> Result<(), Failure> {
+    Err(Failure::input("this build is only a client, so it needs --cluster"))
+}

@@ -1,0 +1,6 @@
+//! What every command shares: its failure and exit status, its progress bar, its output, and how it finds its recipe.
+
+pub mod failure;
+pub mod output;
+pub mod progress;
+pub mod settings;

@@ -1,0 +1,86 @@
+//! Calls to the job service, which are tried again through an outage.
+
+use std::time::Duration;
+
+use forage_proto::v1::{
+    CancelJobRequest, DeleteJobRequest, GetClusterRequest, GetClusterResponse, GetJobRequest, Job, ListJobsRequest,
+    PauseJobRequest, ResumeJobRequest,
+};
+use forage_service::client::JobClient;
+use forage_service::retry::within;
+use tonic::{Response, Status};
+
+/// Calls a method of the job service with a request, which is made again for each try.
+macro_rules! call {
+    ($client:expr, $method:ident, $request:expr) => {
+        $client.call(|mut jobs| {
+            let request = $request;
+            async move { jobs.$method(request).await }
+        })
+    };
+}
+pub(crate) use call;
+
+#[derive(Clone)]
+pub struct Client {
+    pub jobs: JobClient,
+    pub patience: Duration,
+}
+
+impl Client {
+    pub(crate) async fn call<T, Call>(&self, call: impl Fn(JobClient) -> Call) -> Result<T, Status>
+    where
+        Call: Future<Output = Result<Response<T>, Status>>,
+    {
+        within(self.patience, || call(self.jobs.clone())).await.map(Response::into_inner)
+    }
+
+    /// Returns a job as it is now.
+    pub async fn get(&self, id: &str) -> Result<Job, Status> {
+        let response = call!(self, get_job, GetJobRequest { job_id: id.to_owned() }).await?;
+        Ok(response.job.unwrap_or_default())
+    }
+
+    /// Frees a job's workers until it is resumed.
+    pub async fn pause(&self, id: &str) -> Result<Job, Status> {
+        let response = call!(self, pause_job, PauseJobRequest { job_id: id.to_owned() }).await?;
+        Ok(response.job.unwrap_or_default())
+    }
+
+    /// Queues a paused or failed job again.
+    pub async fn resume(&self, id: &str) -> Result<Job, Status> {
+        let response = call!(self, resume_job, ResumeJobRequest { job_id: id.to_owned() }).await?;
+        Ok(response.job.unwrap_or_default())
+    }
+
+    /// Ends a job for good, and keeps its results.
+    pub async fn cancel(&self, id: &str) -> Result<Job, Status> {
+        let response = call!(self, cancel_job, CancelJobRequest { job_id: id.to_owned() }).await?;
+        Ok(response.job.unwrap_or_default())
+    }
+
+    /// Ends a job, and deletes its data and results.
+    pub async fn delete(&self, id: &str) -> Result<(), Status> {
+        call!(self, delete_job, DeleteJobRequest { job_id: id.to_owned() }).await?;
+        Ok(())
+    }
+
+    /// Returns the caller's jobs from every page, newest first.
+    pub async fn list(&self) -> Result<Vec<Job>, Status> {
+        let mut jobs = Vec::new();
+        let mut page_token = String::new();
+        loop {
+            let page = call!(self, list_jobs, ListJobsRequest { page_size: 0, page_token: page_token.clone() }).await?;
+            jobs.extend(page.jobs);
+            if page.next_page_token.is_empty() {
+                return Ok(jobs);
+            }
+            page_token = page.next_page_token;
+        }
+    }
+
+    /// Returns the cluster's leader, its workers and its counts of jobs.
+    pub async fn cluster(&self) -> Result<GetClusterResponse, Status> {
+        call!(self, get_cluster, GetClusterRequest {}).await
+    }
+}

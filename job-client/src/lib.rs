@@ -1,0 +1,15 @@
+//! The client of the job service: it submits a job with its files, follows it, and pulls its results.
+
+mod announcer;
+mod client;
+pub mod comparison;
+mod connection;
+pub mod state;
+mod submit;
+mod upload;
+pub mod watch;
+mod weights;
+
+pub use crate::client::Client;
+pub use crate::connection::{Connection, read_pem};
+pub use crate::submit::submit;

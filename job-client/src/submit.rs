@@ -1,0 +1,26 @@
+//! Submits a job.
+
+use forage_common::failure::Failure;
+use forage_common::progress::Progress;
+use forage_core::recipe::Recipe;
+use forage_proto::v1::SubmitJobRequest;
+use serde_json::json;
+
+use crate::client::{Client, call};
+use crate::upload;
+
+/// Adds the recipe and its files to `request`, and returns the job's id.
+pub async fn submit(
+    client: &Client,
+    recipe: &Recipe,
+    request: SubmitJobRequest,
+    progress: &Progress,
+) -> Result<String, Failure> {
+    let files = upload::files(client, recipe, progress).await?;
+    let request = SubmitJobRequest { files, recipe: json!(recipe).to_string(), ..request };
+    progress.status("submitting");
+    let submitted = call!(client, submit_job, request.clone()).await?;
+    submitted.notices.iter().for_each(|notice| progress.say(notice));
+    progress.finish();
+    Ok(submitted.job.unwrap_or_default().id)
+}

@@ -1,0 +1,7 @@
+//! Work that needs models but no job: asking a policy, exporting it, scoring answers, rewriting questions and indexing.
+
+pub mod conversation;
+pub mod export;
+pub mod index;
+pub mod rewrite;
+pub mod score;
