@@ -1,78 +1,121 @@
-//! Causal attention over packed tokens, a tile at a time: in prefill, in decoding and going back. Keys come in blocks
-//! under a running softmax, so that what a tile works on stays in the cache at any length.
+//! Causal attention over packed tokens, one tile at a time. It serves prefill, decoding and the backward pass.
+//!
+//! As in FlashAttention, the keys come in blocks under a running softmax, so that what a tile works on stays in the
+//! cache at any length. `tiles` says what tiles and lanes are, and `lanes` has the arithmetic.
 
 use std::f32::consts::LOG2_E;
+use std::slice;
 
 use tch::{Device, Kind, Tensor};
 
-use super::lanes::{self, Gathered, KEYS, NONE_YET, values, values_mut};
+use super::lanes::{self, Gathered, KEYS, NO_SCORE_YET, RunningSoftmax, floats, floats_mut};
 use super::simd::{self, Task, Vector};
 use super::tiles::{Tile, Tiles};
 use super::{LANES, Rows};
 use crate::shim::{parallel_for, record};
 
+/// The number of keys whose scores are held at once.
 const KEY_BLOCK: usize = 8 * KEYS;
 
+// The forward pass saves two numbers about each head's softmax for the backward pass. These are their indices.
+const HIGHEST_SCORE: usize = 0;
+const INVERSE_TOTAL: usize = 1;
+const SOFTMAX_STATS: usize = 2;
+
 impl Tiles {
-    /// `[tokens, heads, dim]` queries over `[slots, kv_heads, dim]` keys and values, which it reads in place.
+    /// Attends with `[tokens, heads, dim]` queries over `[slots, kv_heads, dim]` keys and values, read in place.
     pub fn apply(&self, query: &Tensor, key: &Tensor, value: &Tensor) -> Tensor {
-        let (shape, key_shape) = (query.size(), key.size());
-        let (kv_heads, dim) = (key_shape[1] as usize, key_shape[2] as usize);
+        let shape = query.size();
+        let key_shape = key.size();
+        let kv_heads = key_shape[1] as usize;
+        let dim = key_shape[2] as usize;
         assert!(shape == [self.rows, kv_heads * self.group, dim].map(|size| size as i64) && dim.is_multiple_of(LANES));
         assert!(value.size() == key_shape && self.last_slot < key_shape[0] as usize);
-        // Rows that lie far apart would crowd into a few of the cache's sets. The KV pool is contiguous as it is.
+
         let call = Call {
             tiles: self.clone(),
             dim,
             query: Rows::of(query),
+            // Rows that lie far apart would crowd into a few of the cache's sets, so these are made contiguous.
+            // The engine's KV pool is contiguous already, and is not copied.
             key: Rows::of(&key.contiguous()),
             value: Rows::of(&value.contiguous()),
             output: Rows::empty(&shape),
-            softmaxes: Rows::empty(&[shape[0], shape[1], 2]),
+            softmax_stats: Rows::empty(&[shape[0], shape[1], SOFTMAX_STATS as i64]),
         };
         parallel_for(self.tiles.len() * kv_heads, |task| {
-            let (tile, kv_head) = (&self.tiles[task % self.tiles.len()], task / self.tiles.len());
+            let tile = &self.tiles[task % self.tiles.len()];
+            let kv_head = task / self.tiles.len();
+            let forward = Forward(Work { call: &call, tile, kv_head });
             // SAFETY: the shapes and the CPU have been checked, and each head of the output is in one task's lanes.
-            unsafe { simd::run(tile.lanes.len(), &Forward(Work { call: &call, tile, kv_head })) }
+            unsafe { simd::run(tile.lanes.len(), &forward) }
         });
         record([query, key, value], call.output.tensor.detach(), || move |upstream| call.backward(upstream))
     }
 }
 
+/// The inputs and outputs of one forward pass, which its backward pass needs again.
 struct Call {
     tiles: Tiles,
+    /// The number of values in a head.
     dim: usize,
     query: Rows,
     key: Rows,
     value: Rows,
     output: Rows,
-    /// For each head, its highest score and the inverse of its weights' total.
-    softmaxes: Rows,
+    /// For each head, its highest score and the inverse of the total of its weights. Shape: `[tokens, heads, 2]`.
+    softmax_stats: Rows,
+}
+
+/// What some of the tiles add to the gradients of the keys and values.
+struct PartialGradients {
+    key: Rows,
+    value: Rows,
 }
 
 impl Call {
-    /// Tiles share keys, so each thread's worth of them sums into gradients of its own, in a fixed order.
-    fn backward(&self, upstream: &Tensor) -> [Tensor; 3] {
-        let (shape, kv_heads, parts) =
-            (self.key.tensor.size(), self.key.width / self.dim, tch::get_num_threads() as usize);
-        let sums = Tensor::zeros([&[2, parts as i64], &shape[..]].concat(), (Kind::Float, Device::Cpu));
-        let own: Vec<[Rows; 2]> =
-            (0..parts as i64).map(|part| [0, 1].map(|which| Rows::of(&sums.get(which).get(part)))).collect();
-        let (of_query, upstream) = (Rows::empty(&upstream.size()), Rows::of(upstream));
+    /// The gradients of the query, the key and the value, given that of the output.
+    ///
+    /// Tiles share keys, so they cannot add to one gradient in parallel. They are split into one part for each thread,
+    /// and each part has sums of its own. The split is fixed, so the result does not depend on timing.
+    fn backward(&self, grad_output: &Tensor) -> [Tensor; 3] {
+        let kv_heads = self.key.width / self.dim;
+        let parts = tch::get_num_threads() as usize;
+
+        // Shape: [2, parts, slots, kv_heads, dim]. The keys' sums come before the values'.
+        let sums_shape = [&[2, parts as i64], &self.key.tensor.size()[..]].concat();
+        let sums = Tensor::zeros(sums_shape, (Kind::Float, Device::Cpu));
+        let partial_gradients: Vec<PartialGradients> = (0..parts as i64)
+            .map(|part| PartialGradients {
+                key: Rows::of(&sums.get(0).get(part)),
+                value: Rows::of(&sums.get(1).get(part)),
+            })
+            .collect();
+        let grad_query = Rows::empty(&grad_output.size());
+        let grad_output = Rows::of(grad_output);
+
         parallel_for(parts * kv_heads, |task| {
-            for tile in self.tiles.tiles.iter().skip(task % parts).step_by(parts) {
-                let (work, [of_key, of_value]) = (Work { call: self, tile, kv_head: task / parts }, &own[task % parts]);
-                let backward = Backward { work, upstream: &upstream, of_query: &of_query, of_key, of_value };
-                // SAFETY: as going forward, and this head of this part's sums is this task's.
+            let part = task % parts;
+            let kv_head = task / parts;
+            for tile in self.tiles.tiles.iter().skip(part).step_by(parts) {
+                let backward = Backward {
+                    work: Work { call: self, tile, kv_head },
+                    grad_output: &grad_output,
+                    grad_query: &grad_query,
+                    grad_key: &partial_gradients[part].key,
+                    grad_value: &partial_gradients[part].value,
+                };
+                // SAFETY: the forward pass checked the shapes and the CPU. Each head of the query's gradient is in one
+                // task's lanes, and only this task writes this KV head of this part's sums.
                 unsafe { simd::run(tile.lanes.len(), &backward) }
             }
         });
-        let sums = sums.sum_dim_intlist(1, false, Kind::Float);
-        [of_query.tensor, sums.get(0), sums.get(1)]
+        let totals = sums.sum_dim_intlist(1, false, Kind::Float);
+        [grad_query.tensor, totals.get(0), totals.get(1)]
     }
 }
 
-/// One tile, under one head of the keys.
+/// One tile under one KV head. Its methods move data between the tensors and the layouts that `lanes` works on.
 struct Work<'a> {
     call: &'a Call,
     tile: &'a Tile,
@@ -80,27 +123,29 @@ struct Work<'a> {
 }
 
 impl Work<'_> {
-    /// Each block's first key, and its masks.
-    fn blocks(&self) -> impl Iterator<Item = (usize, &[u64])> {
+    /// For each block of keys, the index of its first key and its keys' masks.
+    fn key_blocks(&self) -> impl Iterator<Item = (usize, &[u64])> {
         (0..).step_by(KEY_BLOCK).zip(self.tile.masks.chunks(KEY_BLOCK))
     }
 
+    /// This KV head of `rows`, at the tile's slots from `first_key` on.
     #[inline(always)]
-    fn gathered<'a>(&'a self, rows: &'a Rows, first: usize) -> Gathered<'a> {
-        Gathered { rows, slots: &self.tile.slots[first..], offset: self.kv_head * self.call.dim, dim: self.call.dim }
+    fn gathered<'a>(&'a self, rows: &'a Rows, first_key: usize) -> Gathered<'a> {
+        let dim = self.call.dim;
+        Gathered { rows, slots: &self.tile.slots[first_key..], offset: self.kv_head * dim, dim }
     }
 
-    /// Each lane's row, and its head in it.
-    fn places(&self) -> impl Iterator<Item = (usize, usize)> {
-        self.tile.lanes.iter().map(|&(row, head)| (row, self.kv_head * self.call.tiles.group + head))
+    /// For each lane, its row and its head among all the query heads.
+    fn rows_and_heads(&self) -> impl Iterator<Item = (usize, usize)> {
+        self.tile.lanes.iter().map(|lane| (lane.row, self.kv_head * self.call.tiles.group + lane.head))
     }
 
-    /// Each lane's `size` values.
+    /// Each lane's head in a `[tokens, heads, size]` tensor.
     fn heads<'a>(&self, rows: &'a Rows, size: usize) -> impl Iterator<Item = &'a [f32]> {
-        self.places().map(move |(row, head)| &rows.row(row)[head * size..][..size])
+        self.rows_and_heads().map(move |(row, head)| &rows.row(row)[head * size..][..size])
     }
 
-    /// The lanes' heads one after another, each times its factor.
+    /// Copies the lanes' heads to a `[lanes][dim]` buffer, each multiplied by its lane's factor.
     #[inline(always)]
     fn by_lane(&self, rows: &Rows, factor: impl Fn(usize) -> f32) -> Vec<f32> {
         let mut by_lane = Vec::with_capacity(self.tile.lanes.len() * self.call.dim);
@@ -111,108 +156,147 @@ impl Work<'_> {
         by_lane
     }
 
-    /// Queries whose dot products are scores in base 2.
+    /// The queries as `[dim][lanes]`. They are scaled so that the softmax can use powers of 2 in place of e.
     #[inline(always)]
     unsafe fn queries<V: Vector, const N: usize>(&self) -> Vec<[V; N]> {
-        // SAFETY: as the caller promised.
-        unsafe { by_coordinate(&self.by_lane(&self.call.query, |_| self.scale() * LOG2_E), self.call.dim) }
+        let by_lane = self.by_lane(&self.call.query, |_| self.scale() * LOG2_E);
+        // SAFETY: the caller promises that the CPU has `V`.
+        unsafe { by_coordinate(&by_lane, self.call.dim) }
     }
 
-    /// Writes the lanes' heads, each times its factor. They must be the caller's own.
+    /// Writes `[size][lanes]` values to the lanes' heads in `rows`, each multiplied by its lane's factor.
+    ///
+    /// # Safety
+    /// No other task may use those heads.
     #[inline(always)]
-    unsafe fn write<V: Vector, const N: usize>(&self, rows: &Rows, heads: &[[V; N]], factor: impl Fn(usize) -> f32) {
-        for (lane, (row, head)) in self.places().enumerate() {
-            // SAFETY: as the caller promised.
-            let (head, factor) = (unsafe { rows.part_mut(row, head * heads.len(), heads.len()) }, factor(lane));
-            for (value, lanes) in head.iter_mut().zip(values(heads).chunks_exact(N * V::WIDTH)) {
+    unsafe fn write<V: Vector, const N: usize>(&self, rows: &Rows, source: &[[V; N]], factor: impl Fn(usize) -> f32) {
+        let size = source.len();
+        for (lane, (row, head)) in self.rows_and_heads().enumerate() {
+            // SAFETY: the caller promises that no other task uses this head.
+            let target = unsafe { rows.part_mut(row, head * size, size) };
+            let factor = factor(lane);
+            for (value, lanes) in target.iter_mut().zip(floats(source).chunks_exact(N * V::WIDTH)) {
                 *value = lanes[lane] * factor;
             }
         }
     }
 
+    /// Attention's usual 1 / √dim.
     fn scale(&self) -> f32 {
         (self.call.dim as f32).sqrt().recip()
     }
 }
 
-/// Transposes heads of `size` values. Lanes that are left over get zeros.
+/// Transposes `[lanes][size]` to `[size][lanes]`. Lanes that the tile does not use get zeros.
 #[inline(always)]
 unsafe fn by_coordinate<V: Vector, const N: usize>(by_lane: &[f32], size: usize) -> Vec<[V; N]> {
-    // SAFETY: as the caller promised.
+    // SAFETY: the caller promises that the CPU has `V`.
     let mut transposed = vec![[unsafe { V::splat(0.0) }; N]; size];
     for (lane, head) in by_lane.chunks_exact(size).enumerate() {
-        for (lanes, value) in values_mut(&mut transposed).chunks_exact_mut(N * V::WIDTH).zip(head) {
+        for (lanes, value) in floats_mut(&mut transposed).chunks_exact_mut(N * V::WIDTH).zip(head) {
             lanes[lane] = *value;
         }
     }
     transposed
 }
 
+/// Computes `softmax(query · keyᵀ / √dim) · value` for the lanes of one tile.
 struct Forward<'a>(Work<'a>);
 
 impl Task for Forward<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector, const N: usize, const R: usize>(&self) {
-        let (work, Call { key, value, output, softmaxes, dim, .. }) = (&self.0, self.0.call);
-        // SAFETY: as the caller promised.
+        let work = &self.0;
+        let Call { key, value, output, softmax_stats, dim, .. } = work.call;
+        // SAFETY: the caller promises that the CPU has `V`, that the shapes fit, and that the lanes are this task's.
         unsafe {
-            let (queries, zeros) = (work.queries::<V, N>(), [V::splat(0.0); N]);
-            let (mut sums, mut scores) = (vec![zeros; *dim], [zeros; KEY_BLOCK]);
-            let mut softmax = [[V::splat(NONE_YET); N], zeros];
-            for (first, masks) in work.blocks() {
-                let (scores, values) = (&mut scores[..masks.len()], work.gathered(value, first));
-                lanes::dots(scores, work.gathered(key, first), &queries, values);
-                lanes::hide(scores, masks, work.tile.in_use());
-                let factor = lanes::softmax(scores, &mut softmax);
-                lanes::blend::<V, N, R>(&mut sums, factor, values, scores);
+            let queries = work.queries::<V, N>();
+            let zeros = [V::splat(0.0); N];
+            let mut weighted_values = vec![zeros; *dim];
+            let mut score_buffer = [zeros; KEY_BLOCK];
+            let mut softmax = RunningSoftmax { highest: [V::splat(NO_SCORE_YET); N], totals: zeros };
+
+            for (first_key, masks) in work.key_blocks() {
+                let scores = &mut score_buffer[..masks.len()];
+                let keys = work.gathered(key, first_key);
+                let values = work.gathered(value, first_key);
+                lanes::dot_products(scores, keys, &queries, values);
+                lanes::apply_masks(scores, masks, work.tile.all_lanes());
+                // This turns the scores into weights.
+                let rescale = lanes::softmax(scores, &mut softmax);
+                lanes::add_weighted::<V, N, R>(&mut weighted_values, rescale, values, scores);
             }
-            values_mut(&mut softmax[1..]).iter_mut().for_each(|total| *total = total.recip());
-            work.write(output, &sums, |lane| values(&softmax[1..])[lane]);
-            work.write(softmaxes, &softmax, |_| 1.0);
+
+            let mut inverse_totals = softmax.totals;
+            let inverse_by_lane = floats_mut(slice::from_mut(&mut inverse_totals));
+            for total in inverse_by_lane.iter_mut() {
+                *total = total.recip();
+            }
+            work.write(output, &weighted_values, |lane| inverse_by_lane[lane]);
+            work.write(softmax_stats, &[softmax.highest, inverse_totals], |_| 1.0);
         }
     }
 }
 
+/// Computes the gradients for the lanes of one tile. The forward pass kept no weights, so it computes them again.
 struct Backward<'a> {
     work: Work<'a>,
-    upstream: &'a Rows,
-    of_query: &'a Rows,
-    of_key: &'a Rows,
-    of_value: &'a Rows,
+    grad_output: &'a Rows,
+    grad_query: &'a Rows,
+    grad_key: &'a Rows,
+    grad_value: &'a Rows,
 }
 
 impl Task for Backward<'_> {
     #[inline(always)]
     unsafe fn run<V: Vector, const N: usize, const R: usize>(&self) {
-        let (work, Call { query, key, value, output, softmaxes, dim, .. }) = (&self.work, self.work.call);
-        let softmaxes: Vec<&[f32]> = work.heads(softmaxes, 2).collect();
-        // Dividing this by the weights' total spares dividing each weight.
-        let upstream = work.by_lane(self.upstream, |lane| softmaxes[lane][1]);
-        let pairs = upstream.chunks_exact(*dim).zip(work.heads(output, *dim)).zip(&softmaxes);
-        let highest_and_means: Vec<f32> = pairs
-            .flat_map(|((upstream, output), softmax)| {
-                [softmax[0], upstream.iter().zip(output).map(|(upstream, output)| upstream * output).sum()]
-            })
+        let work = &self.work;
+        let Call { query, key, value, output, softmax_stats, dim, .. } = work.call;
+        let stats: Vec<&[f32]> = work.heads(softmax_stats, SOFTMAX_STATS).collect();
+        let highest_by_lane: Vec<f32> = stats.iter().map(|stats| stats[HIGHEST_SCORE]).collect();
+        // The weights below are not normalized. It is cheaper to divide this gradient by their total instead.
+        let grad_output_by_lane = work.by_lane(self.grad_output, |lane| stats[lane][INVERSE_TOTAL]);
+        // The softmax's gradient needs the weighted mean of the weights' gradients, which is `grad_output · output`.
+        let means_by_lane: Vec<f32> = grad_output_by_lane
+            .chunks_exact(*dim)
+            .zip(work.heads(output, *dim))
+            .map(|(gradient, output)| gradient.iter().zip(output).map(|(gradient, output)| gradient * output).sum())
             .collect();
-        let scaled_queries = work.by_lane(query, |_| work.scale());
-        // SAFETY: as the caller promised.
+        let queries_by_lane = work.by_lane(query, |_| work.scale());
+
+        // SAFETY: the caller promises that the CPU has `V`, that the shapes fit, and that the lanes and the sums for
+        // the keys and values are this task's.
         unsafe {
-            let (queries, zeros) = (work.queries::<V, N>(), [V::splat(0.0); N]);
-            let (of_output, known) = (by_coordinate(&upstream, *dim), by_coordinate(&highest_and_means, 2));
-            let (mut sums, mut scores, mut of_scores) = (vec![zeros; *dim], [zeros; KEY_BLOCK], [zeros; KEY_BLOCK]);
-            for (first, masks) in work.blocks() {
-                let (scores, of_scores) = (&mut scores[..masks.len()], &mut of_scores[..masks.len()]);
-                let (keys, of_keys) = (work.gathered(key, first), work.gathered(self.of_key, first));
-                let (values, of_values) = (work.gathered(value, first), work.gathered(self.of_value, first));
-                lanes::dots(scores, keys, &queries, of_keys);
-                lanes::hide(scores, masks, work.tile.in_use());
-                lanes::dots(of_scores, values, &of_output, of_values);
-                lanes::softmax_backward(scores, of_scores, [known[0], known[1]]);
-                lanes::blend::<V, N, R>(&mut sums, [V::splat(1.0); N], keys, of_scores);
-                lanes::scatter(of_keys, of_scores, &scaled_queries);
-                lanes::scatter(of_values, scores, &upstream);
+            let queries = work.queries::<V, N>();
+            let grad_output = by_coordinate(&grad_output_by_lane, *dim);
+            let highest = by_coordinate(&highest_by_lane, 1)[0];
+            let means = by_coordinate(&means_by_lane, 1)[0];
+            let zeros = [V::splat(0.0); N];
+            let mut grad_query = vec![zeros; *dim];
+            let mut score_buffer = [zeros; KEY_BLOCK];
+            let mut gradient_buffer = [zeros; KEY_BLOCK];
+
+            for (first_key, masks) in work.key_blocks() {
+                let scores = &mut score_buffer[..masks.len()];
+                let gradients = &mut gradient_buffer[..masks.len()];
+                let keys = work.gathered(key, first_key);
+                let grad_keys = work.gathered(self.grad_key, first_key);
+                let values = work.gathered(value, first_key);
+                let grad_values = work.gathered(self.grad_value, first_key);
+
+                lanes::dot_products(scores, keys, &queries, grad_keys);
+                lanes::apply_masks(scores, masks, work.tile.all_lanes());
+                lanes::dot_products(gradients, values, &grad_output, grad_values);
+                lanes::softmax_backward(scores, gradients, highest, means);
+                // That call has changed what both buffers hold.
+                let weights = &*scores;
+                let grad_scores = &*gradients;
+
+                lanes::add_weighted::<V, N, R>(&mut grad_query, [V::splat(1.0); N], keys, grad_scores);
+                lanes::scatter_add(grad_keys, grad_scores, &queries_by_lane);
+                lanes::scatter_add(grad_values, weights, &grad_output_by_lane);
             }
-            work.write(self.of_query, &sums, |_| work.scale());
+            work.write(self.grad_query, &grad_query, |_| work.scale());
         }
     }
 }
