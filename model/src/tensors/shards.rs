@@ -1,32 +1,20 @@
 //! A model's weights on disk, read one tensor at a time.
 
-use std::collections::{BTreeMap, HashMap};
-use std::error::Error;
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use safetensors::Dtype;
 use safetensors::tensor::Metadata;
 use tch::Tensor;
 
-use super::{Source, pickle, to_tensor};
+use super::convert::{to_tensor, torch_shape};
+use super::stored::{Header, HeaderError, LARGEST_HEADER, StoredTensor};
+use super::{Source, pickle};
 use crate::hub::{ModelFolder, PICKLED_WEIGHTS};
 use crate::{ModelError, Result};
 
-pub(super) const LARGEST_HEADER: u64 = 100 << 20;
-
-/// Where a tensor lies in its file.
-pub(super) struct Stored {
-    pub dtype: Dtype,
-    pub shape: Vec<usize>,
-    /// `None` if its values are not in row-major order.
-    pub bytes: Option<Range<u64>>,
-}
-
-pub(super) type Contents = std::result::Result<HashMap<String, Stored>, Box<dyn Error>>;
-
+/// The open weight files of one model or checkpoint. Only their headers are held in memory.
 pub struct Shards {
     folder: PathBuf,
     shards: Vec<Shard>,
@@ -35,34 +23,38 @@ pub struct Shards {
 struct Shard {
     path: PathBuf,
     file: File,
-    tensors: HashMap<String, Stored>,
+    tensors: Header,
 }
 
 impl Shards {
+    /// Opens a model's weight files and reads their headers.
     pub fn open(folder: &ModelFolder) -> Result<Self> {
-        let paths = folder.weight_files()?.into_iter().map(|file| folder.path.join(file));
-        let open = |path: PathBuf| Ok((File::open(&path).map_err(|cause| ModelError::file(&path, cause))?, path));
-        Self::of_files(&folder.path, paths.map(open).collect::<Result<Vec<_>>>()?)
+        let mut files = Vec::new();
+        for name in folder.weight_files()? {
+            let path = folder.path.join(name);
+            let file = File::open(&path).map_err(|cause| ModelError::file(&path, cause))?;
+            files.push((file, path));
+        }
+        Self::of_files(&folder.path, files)
     }
 
-    /// The paths are only for errors to name.
+    /// Reads the headers of files that are open already. A path only tells the format and names the file in errors.
     pub fn of_files(folder: &Path, files: impl IntoIterator<Item = (File, PathBuf)>) -> Result<Self> {
-        let shards = files
-            .into_iter()
-            .map(|(file, path)| Shard::new(file, &path).map_err(|cause| ModelError::file(&path, cause)));
-        Ok(Self { folder: folder.to_owned(), shards: shards.collect::<Result<_>>()? })
+        let mut shards = Vec::new();
+        for (file, path) in files {
+            let tensors = read_header(&file, &path).map_err(|cause| ModelError::file(&path, cause))?;
+            shards.push(Shard { path, file, tensors });
+        }
+        Ok(Self { folder: folder.to_owned(), shards })
     }
 
-    fn find(&self, name: &str) -> Option<(&Shard, &Stored)> {
-        self.shards.iter().find_map(|shard| Some((shard, shard.tensors.get(name)?)))
-    }
-
-    /// Each file's tensors' names and shapes.
+    /// For each file, the names and shapes of its tensors.
     pub fn contents(&self) -> impl Iterator<Item = BTreeMap<&str, Vec<i64>>> {
-        let shape = |stored: &Stored| stored.shape.iter().map(|&size| size as i64).collect();
-        self.shards
-            .iter()
-            .map(move |shard| shard.tensors.iter().map(|(name, stored)| (name.as_str(), shape(stored))).collect())
+        self.shards.iter().map(Shard::shapes)
+    }
+
+    fn find(&self, name: &str) -> Option<(&Shard, &StoredTensor)> {
+        self.shards.iter().find_map(|shard| Some((shard, shard.tensors.get(name)?)))
     }
 }
 
@@ -72,45 +64,58 @@ impl Source for Shards {
     }
 
     fn read(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
-        let missing = || ModelError::file(&self.folder, format!("the weights have no tensor {name}"));
-        let (shard, stored) = self.find(name).ok_or_else(missing)?;
+        let Some((shard, stored)) = self.find(name) else {
+            return Err(ModelError::file(&self.folder, format!("the weights have no tensor {name}")));
+        };
         let error = |cause: String| ModelError::file(&shard.path, format!("tensor {name}: {cause}"));
-        if !stored.shape.iter().map(|&size| size as i64).eq(shape.iter().copied()) {
+        if torch_shape(&stored.shape) != shape {
             return Err(error(format!("its shape is {:?}, but config.json implies {shape:?}", stored.shape)));
         }
-        let place = stored.bytes.clone().ok_or_else(|| error("it is not contiguous: save it as safetensors".into()))?;
-        let mut bytes = vec![0; (place.end - place.start) as usize];
-        shard.file.read_exact_at(&mut bytes, place.start).map_err(|cause| error(cause.to_string()))?;
+        let Some(range) = &stored.bytes else {
+            return Err(error("it is not contiguous: save it as safetensors".into()));
+        };
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        shard.file.read_exact_at(&mut bytes, range.start).map_err(|cause| error(cause.to_string()))?;
         to_tensor(&bytes, &stored.shape, stored.dtype).map_err(|cause| error(cause.to_string()))
     }
 }
 
 impl Shard {
-    fn new(file: File, path: &Path) -> std::result::Result<Self, Box<dyn Error>> {
-        let tensors =
-            if path.ends_with(PICKLED_WEIGHTS) { pickle::contents(&file)? } else { safetensors_contents(&file)? };
-        let size = file.metadata()?.len();
-        if tensors.values().flat_map(|stored| &stored.bytes).any(|place| place.end > size) {
-            return Err("the file is truncated".into());
-        }
-        Ok(Self { path: path.to_owned(), file, tensors })
+    fn shapes(&self) -> BTreeMap<&str, Vec<i64>> {
+        self.tensors.iter().map(|(name, stored)| (name.as_str(), torch_shape(&stored.shape))).collect()
     }
 }
 
-fn safetensors_contents(file: &File) -> Contents {
-    let mut length = [0; 8];
-    file.read_exact_at(&mut length, 0).map_err(|_| "not a safetensors file")?;
-    let length = u64::from_le_bytes(length);
-    if length > LARGEST_HEADER.min(file.metadata()?.len() - 8) {
+/// Reads a header in either format, and checks that the file is long enough for every tensor in it.
+fn read_header(file: &File, path: &Path) -> std::result::Result<Header, HeaderError> {
+    let is_pickled = path.ends_with(PICKLED_WEIGHTS);
+    let tensors = if is_pickled { pickle::read_header(file)? } else { read_safetensors_header(file)? };
+    let file_length = file.metadata()?.len();
+    if tensors.values().flat_map(|stored| &stored.bytes).any(|range| range.end > file_length) {
+        return Err("the file is truncated".into());
+    }
+    Ok(tensors)
+}
+
+/// A safetensors file holds the length of its header in eight bytes, then the header as JSON, and then the values.
+fn read_safetensors_header(file: &File) -> std::result::Result<Header, HeaderError> {
+    const JSON_START: u64 = 8;
+    let mut length_bytes = [0; JSON_START as usize];
+    file.read_exact_at(&mut length_bytes, 0).map_err(|_| "not a safetensors file")?;
+    let json_length = u64::from_le_bytes(length_bytes);
+    if json_length > LARGEST_HEADER.min(file.metadata()?.len() - JSON_START) {
         return Err("not a safetensors file, or truncated".into());
     }
-    let mut header = vec![0; length as usize];
-    file.read_exact_at(&mut header, 8)?;
-    let metadata: Metadata = serde_json::from_slice(&header)?;
-    let tensors = metadata.tensors().into_iter().map(|(name, info)| {
-        let [start, end] =
-            <[usize; 2]>::from(info.data_offsets).map(|offset| (offset as u64).saturating_add(8 + length));
-        (name, Stored { dtype: info.dtype, shape: info.shape.clone(), bytes: Some(start..end) })
-    });
-    Ok(tensors.collect())
+    let mut json = vec![0; json_length as usize];
+    file.read_exact_at(&mut json, JSON_START)?;
+    let metadata: Metadata = serde_json::from_slice(&json)?;
+
+    let values_start = JSON_START + json_length;
+    let mut tensors = Header::new();
+    for (name, info) in metadata.tensors() {
+        let (start, end) = info.data_offsets;
+        let bytes = values_start.saturating_add(start as u64)..values_start.saturating_add(end as u64);
+        tensors.insert(name, StoredTensor { dtype: info.dtype, shape: info.shape.clone(), bytes: Some(bytes) });
+    }
+    Ok(tensors)
 }
