@@ -1,88 +1,125 @@
 //! How ranks find each other. They may start in any order, and long apart.
+//!
+//! Rank 0 serves a store of counters, which is c10d's `TCPStore`. A rank reads a counter by adding 0 to it.
 
 use std::io::ErrorKind;
 use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
-use std::sync::{Arc, Mutex};
+use std::thread;
 use std::time::Duration;
 
-use super::{Abandon, Group, Ranks};
+use super::group::{Abandon, ProcessGroup, Ranks};
 use crate::shim::c10d::{Backend, Store};
 
-const PAUSE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const STORE_TIMEOUT: Duration = Duration::from_secs(30);
 
+/// The counter that holds rank 0's world size. It is 0 until rank 0 has set it.
+const SIZE_KEY: &str = "size";
+/// Counts the ranks that are ready to form the group.
+const PRESENT_KEY: &str = "present";
+
+/// Counts the processes that have tried to be this rank. Only the first one is accepted.
+pub(super) fn claims_key(rank: usize) -> String {
+    format!("seat/{rank}")
+}
+
+/// Which rank a process is, and where its group meets. These are the settings that `torchrun` gives.
 #[derive(Clone, Debug)]
-pub struct Seat {
+pub struct RankConfig {
+    /// This process's number, from 0: `RANK`.
     pub rank: usize,
+    /// The number of processes: `WORLD_SIZE`.
     pub size: usize,
-    /// Where the first rank listens.
+    /// The name or address of rank 0: `MASTER_ADDR`.
     pub host: String,
+    /// The port on which rank 0 serves the store: `MASTER_PORT`.
     pub port: u16,
 }
 
-/// A rank that has its seat, in a group that may still lack others.
+/// A process that has claimed its rank, in a group that may still lack other ranks.
 pub struct Rendezvous {
-    pub(super) seat: Seat,
+    pub(super) config: RankConfig,
+    /// The store's address.
     pub(super) address: SocketAddr,
     pub(super) abandon: Abandon,
     store: Store,
 }
 
+impl Rendezvous {
+    /// Waits for rank 0, claims this process's rank, and checks that both have the same world size.
+    pub fn enter(config: RankConfig, abandon: Abandon) -> Result<Self, String> {
+        let (address, store) = loop {
+            match try_to_claim_rank(&config)? {
+                Some(claimed) => break claimed,
+                None => thread::sleep(POLL_INTERVAL),
+            }
+        };
+        let size = config.size as i64;
+        let first_size = size_on_first_rank(&store, &config).unwrap_or_else(|cause| abandon(&cause));
+        if first_size != size {
+            return Err(format!("WORLD_SIZE is {size} here, but {first_size} on rank 0"));
+        }
+        Ok(Self { config, address, abandon, store })
+    }
+
+    /// Waits for all the other ranks, and forms the group with them.
+    pub fn complete(self) -> Ranks {
+        let gloo = self.start_gloo().unwrap_or_else(|cause| (self.abandon)(&cause));
+        Ranks::in_group(ProcessGroup::new(self.config.rank, self.config.size, self.store, gloo, self.abandon))
+    }
+
+    fn start_gloo(&self) -> Result<Backend, String> {
+        let mut present = self.store.add(PRESENT_KEY, 1)?;
+        while present < self.config.size as i64 {
+            thread::sleep(POLL_INTERVAL);
+            present = self.store.add(PRESENT_KEY, 0)?;
+        }
+        // A group that meets on the loopback address stays there. Otherwise Gloo chooses an interface.
+        let store_ip = self.address.ip();
+        let listen_on = if store_ip.is_loopback() { Some(store_ip) } else { None };
+        Backend::gloo(&self.store, self.config.rank, self.config.size, listen_on)
+    }
+}
+
+/// Connects to the store that rank 0 serves.
 pub(super) fn connect(address: SocketAddr) -> Result<Store, String> {
-    // c10d would log each failed try at length.
+    // A plain connection is tried first, because c10d would log each of its failed tries at length.
     TcpStream::connect_timeout(&address, STORE_TIMEOUT).map_err(|cause| cause.to_string())?;
     Store::open(address, None, STORE_TIMEOUT)
 }
 
-impl Seat {
-    /// `None` if it is too early: the name is not known yet, the first rank is not there, or it has yet to notice that
-    /// this seat's last holder is dead.
-    fn take(&self) -> Result<Option<(SocketAddr, Store)>, String> {
-        let found = (self.host.as_str(), self.port).to_socket_addrs().ok().and_then(Iterator::min);
-        let Some(address) = found else { return Ok(None) };
-        // The first rank binds the socket itself, since c10d would listen on every interface.
-        let store = match (self.rank == 0).then(|| TcpListener::bind(address)) {
-            Some(Ok(listener)) => Store::open(address, Some(listener), STORE_TIMEOUT),
-            Some(Err(cause)) if cause.kind() == ErrorKind::AddrNotAvailable => return Ok(None),
-            Some(Err(cause)) => return Err(format!("cannot listen on {address}: {cause}")),
-            None => connect(address),
-        };
-        let is_free = |store: &Store| store.add(&format!("seat/{}", self.rank), 1) == Ok(1);
-        Ok(store.ok().filter(is_free).map(|store| (address, store)))
+/// Opens the store and claims the rank in it. Returns `None` if it is too early, and the caller should try again.
+fn try_to_claim_rank(config: &RankConfig) -> Result<Option<(SocketAddr, Store)>, String> {
+    // The name may not be in DNS yet. If it has several addresses, every rank picks the same one.
+    let resolved = (config.host.as_str(), config.port).to_socket_addrs();
+    let Some(address) = resolved.ok().and_then(Iterator::min) else { return Ok(None) };
+
+    let opened = if config.rank == 0 {
+        // Rank 0 binds the socket itself, since c10d would listen on every interface.
+        match TcpListener::bind(address) {
+            Ok(listener) => Store::open(address, Some(listener), STORE_TIMEOUT),
+            // The name may still point to the machine on which rank 0 ran before.
+            Err(cause) if cause.kind() == ErrorKind::AddrNotAvailable => return Ok(None),
+            Err(cause) => return Err(format!("cannot listen on {address}: {cause}")),
+        }
+    } else {
+        connect(address)
+    };
+    // Rank 0 may not have started yet.
+    let Ok(store) = opened else { return Ok(None) };
+
+    // If the rank is taken, rank 0 has yet to notice that its last holder is dead. It then starts a new store.
+    if store.add(&claims_key(config.rank), 1) != Ok(1) {
+        return Ok(None);
     }
+    Ok(Some((address, store)))
 }
 
-impl Rendezvous {
-    /// Waits for the first rank.
-    pub fn enter(seat: Seat, abandon: Abandon) -> Result<Self, String> {
-        let (address, store) = loop {
-            match seat.take()? {
-                Some(taken) => break taken,
-                None => std::thread::sleep(PAUSE),
-            }
-        };
-        let size = seat.size as i64;
-        let mut first_size = if seat.rank == 0 { store.add("size", size) } else { Ok(0) };
-        while first_size == Ok(0) {
-            first_size = store.add("size", 0);
-        }
-        match first_size.unwrap_or_else(|cause| abandon(&cause)) {
-            first_size if first_size == size => Ok(Self { seat, address, abandon, store }),
-            first_size => Err(format!("WORLD_SIZE is {size} here, but {first_size} on rank 0")),
-        }
+/// Rank 0 publishes its world size. The other ranks wait until it has done so.
+fn size_on_first_rank(store: &Store, config: &RankConfig) -> Result<i64, String> {
+    let mut size = if config.rank == 0 { store.add(SIZE_KEY, config.size as i64)? } else { 0 };
+    while size == 0 {
+        size = store.add(SIZE_KEY, 0)?;
     }
-
-    /// Waits for all the others.
-    pub fn complete(self) -> Ranks {
-        let Self { seat: Seat { rank, size, .. }, address, abandon, store } = self;
-        let mut present = store.add("present", 1);
-        while present.as_ref().is_ok_and(|&present| present < size as i64) {
-            std::thread::sleep(PAUSE);
-            present = store.add("present", 0);
-        }
-        let on_loopback = Some(address.ip()).filter(|ip| ip.is_loopback());
-        let gloo = present.and_then(|_| Backend::gloo(&store, rank, size, on_loopback));
-        let backends = Mutex::new((gloo.unwrap_or_else(|cause| abandon(&cause)), None));
-        Ranks(Some(Arc::new(Group { rank, size, abandon, backends, store })))
-    }
+    Ok(size)
 }

@@ -1,4 +1,4 @@
-//! Safe wrappers over shim/c10d.cpp.
+//! Safe wrappers over shim/c10d.cpp, which calls c10d, the library behind `torch.distributed`.
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::net::{IpAddr, SocketAddr, TcpListener};
@@ -11,11 +11,13 @@ use torch_sys::C_tensor;
 
 use super::last_error;
 
-/// Empty in a build that had no NCCL headers.
+/// A shared library that starts NCCL, which is loaded on first use. It is empty in a build that had no NCCL headers.
 pub const NCCL_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/nccl.so"));
 
+/// A pointer to an object that the C++ side made.
 type Handle = NonNull<c_void>;
 
+/// A collective. The variants must stay in the order of `Operation` in shim/c10d.cpp.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub enum Operation {
@@ -26,6 +28,7 @@ pub enum Operation {
     AllGather,
 }
 
+// A function that fails returns `None` or `false`, and leaves its message for `last_error`.
 unsafe extern "C" {
     fn forage_store_open(host: *const c_char, port: u16, listener: c_int, timeout_ms: i64) -> Option<Handle>;
     fn forage_store_add(store: Handle, key: *const c_char, amount: i64, total: &mut i64) -> bool;
@@ -41,7 +44,7 @@ unsafe extern "C" {
     fn forage_backend_close(backend: Handle);
 }
 
-fn c_text(text: impl ToString) -> CString {
+fn c_string(text: impl ToString) -> CString {
     CString::new(text.to_string()).unwrap_or_default()
 }
 
@@ -50,13 +53,15 @@ pub struct Store(Handle);
 
 // SAFETY: a `TCPStore` locks around each operation.
 unsafe impl Send for Store {}
-// SAFETY: as above.
+// SAFETY: a `TCPStore` locks around each operation.
 unsafe impl Sync for Store {}
 
 impl Store {
-    /// With a `listener`, this process also serves the store, until this is dropped.
+    /// Connects to the store. Given a `listener`, this process also serves the store on it, until the store is dropped.
     pub fn open(address: SocketAddr, listener: Option<TcpListener>, timeout: Duration) -> Result<Self, String> {
-        let (host, listener) = (c_text(address.ip()), listener.map_or(-1, TcpListener::into_raw_fd));
+        let host = c_string(address.ip());
+        // The shim takes a negative descriptor to mean that there is no listener.
+        let listener = listener.map_or(-1, TcpListener::into_raw_fd);
         // SAFETY: `host` outlives the call, and the listener is given away.
         let opened = unsafe { forage_store_open(host.as_ptr(), address.port(), listener, timeout.as_millis() as i64) };
         opened.map(Self).ok_or_else(last_error)
@@ -64,15 +69,17 @@ impl Store {
 
     /// Adds to a counter, which starts at 0, and returns its new value.
     pub fn add(&self, key: &str, amount: i64) -> Result<i64, String> {
-        let (key, mut total) = (c_text(key), 0);
+        let key = c_string(key);
+        let mut total = 0;
         // SAFETY: the store is open, and `key` outlives the call.
-        unsafe { forage_store_add(self.0, key.as_ptr(), amount, &mut total) }.then_some(total).ok_or_else(last_error)
+        let succeeded = unsafe { forage_store_add(self.0, key.as_ptr(), amount, &mut total) };
+        if succeeded { Ok(total) } else { Err(last_error()) }
     }
 }
 
 impl Drop for Store {
     fn drop(&mut self) {
-        // SAFETY: it is closed once. Back ends hold references of their own.
+        // SAFETY: the handle is closed only here. Back ends hold references of their own to the store.
         unsafe { forage_store_close(self.0) }
     }
 }
@@ -80,17 +87,22 @@ impl Drop for Store {
 /// A process group on Gloo or NCCL.
 pub struct Backend(Handle);
 
-// SAFETY: a back end may be used from any thread, and this is not `Sync`.
+// SAFETY: a back end may be used from any thread. This type is not `Sync`, so only one thread uses it at a time.
 unsafe impl Send for Backend {}
 
 impl Backend {
+    /// Joins a group for tensors on the host.
+    ///
+    /// Without `listen_on`, Gloo follows `GLOO_SOCKET_IFNAME` or the host's name.
     pub fn gloo(store: &Store, rank: usize, size: usize, listen_on: Option<IpAddr>) -> Result<Self, String> {
-        let host = listen_on.map(c_text);
-        let host = host.as_ref().map_or(ptr::null(), |host| host.as_ptr());
-        // SAFETY: the store is open, and `host` is null or outlives the call.
-        unsafe { forage_gloo_open(store.0, rank as c_int, size as c_int, host) }.map(Self).ok_or_else(last_error)
+        let host = listen_on.map(c_string);
+        let host_pointer = host.as_ref().map_or(ptr::null(), |host| host.as_ptr());
+        // SAFETY: the store is open, and the pointer is null or points into `host`, which outlives the call.
+        let opened = unsafe { forage_gloo_open(store.0, rank as c_int, size as c_int, host_pointer) };
+        opened.map(Self).ok_or_else(last_error)
     }
 
+    /// Joins a group for tensors on a GPU.
     pub fn nccl(store: &Store, rank: usize, size: usize) -> Result<Self, String> {
         if NCCL_SHIM.is_empty() {
             return Err("this build has no NCCL: see docs/setup.md".into());
@@ -101,18 +113,17 @@ impl Backend {
         opened.map(Self).ok_or_else(last_error)
     }
 
-    /// Operations that work in place ignore `input`.
+    /// Runs a collective and waits for it. `Sum`, `Max` and `Broadcast` work in place on `output`, and ignore `input`.
     pub fn run(&self, operation: Operation, output: &Tensor, input: &Tensor) -> Result<(), String> {
         // SAFETY: the tensors are borrowed for the whole call, and the shim catches exceptions.
-        unsafe { forage_collective(self.0, operation, output.as_ptr(), input.as_ptr()) }
-            .then_some(())
-            .ok_or_else(last_error)
+        let succeeded = unsafe { forage_collective(self.0, operation, output.as_ptr(), input.as_ptr()) };
+        if succeeded { Ok(()) } else { Err(last_error()) }
     }
 }
 
 impl Drop for Backend {
     fn drop(&mut self) {
-        // SAFETY: it is closed once.
+        // SAFETY: the handle is closed only here.
         unsafe { forage_backend_close(self.0) }
     }
 }
