@@ -1,4 +1,4 @@
-//! A BERT or RoBERTa encoder.
+//! A BERT or RoBERTa encoder, for inference only.
 
 use serde::Deserialize;
 use tch::{Kind, Tensor};
@@ -8,6 +8,7 @@ use crate::hub::{CONFIG, ModelFolder};
 use crate::placement::Placement;
 use crate::tensors::{Shards, Source};
 
+/// The keys of config.json that are used here.
 #[derive(Deserialize)]
 struct Config {
     vocab_size: u32,
@@ -23,128 +24,230 @@ struct Config {
     pad_token_id: Option<u16>,
 }
 
-/// A linear layer's or a layer norm's weight and bias.
-struct Affine(Tensor, Tensor);
-
-pub(super) struct Layer {
-    qkv: Affine,
-    attention_out: Affine,
-    attention_norm: Affine,
-    up: Affine,
-    down: Affine,
-    output_norm: Affine,
+impl Config {
+    fn is_supported(&self) -> bool {
+        let has_absolute_positions = self.position_embedding_type.as_deref().is_none_or(|kind| kind == "absolute");
+        let has_whole_heads = self.hidden_size.checked_rem(self.num_attention_heads.into()) == Some(0);
+        self.hidden_act == "gelu" && has_absolute_positions && has_whole_heads && self.type_vocab_size > 0
+    }
 }
 
 pub(super) struct Bert {
     config: Config,
     placement: Placement,
-    words: Tensor,
-    /// With the embedding of token type 0 added.
-    positions: Tensor,
-    embedding_norm: Affine,
-    pub layers: Vec<Layer>,
+    word_embeddings: Tensor,
+    /// Every token has token type 0, so that type's embedding has been added to each row of these.
+    position_embeddings: Tensor,
+    embedding_norm: LayerNorm,
+    layers: Vec<Layer>,
+}
+
+/// The result of a forward pass over texts that are padded to the longest of them.
+pub(super) struct Output {
+    /// The last layer's output. Shape: `[texts, tokens, hidden]`.
+    pub hidden: Tensor,
+    /// True for a text's own tokens, and false for padding. Shape: `[texts, tokens]`.
+    pub attention_mask: Tensor,
 }
 
 impl Bert {
     pub fn load(folder: &ModelFolder, placement: Placement) -> Result<Self> {
-        let family = folder.model_type(&["bert", "roberta", "xlm-roberta"])?;
+        let model_type = folder.model_type(&["bert", "roberta", "xlm-roberta"])?;
         let config: Config = folder.json(CONFIG)?;
-        let absolute = config.position_embedding_type.as_deref().is_none_or(|kind| kind == "absolute");
-        let whole_heads = config.hidden_size.checked_rem(config.num_attention_heads.into()) == Some(0);
-        if config.hidden_act != "gelu" || !absolute || !whole_heads || config.type_vocab_size == 0 {
-            return Err(
-                folder.error(CONFIG, "unsupported architecture: expected GELU, absolute positions and whole heads")
-            );
+        if !config.is_supported() {
+            let cause = "unsupported architecture: expected GELU, absolute positions and whole heads";
+            return Err(folder.error(CONFIG, cause));
         }
-        let shards = Shards::open(folder)?;
-        let has_prefix = |prefix: &&str| shards.has(&format!("{prefix}embeddings.word_embeddings.weight"));
-        let prefix = ["bert.", "roberta."].into_iter().find(has_prefix).unwrap_or_default();
-        // RoBERTa counts positions from after its padding token.
-        let first_position = if family == "bert" { 0 } else { i64::from(config.pad_token_id.unwrap_or(1)) + 1 };
-        let (hidden, intermediate) = (i64::from(config.hidden_size), i64::from(config.intermediate_size));
-        let read = |name: String, shape: &[i64]| {
-            shards.read(&format!("{prefix}{name}"), shape).map(|each| placement.put(&each))
-        };
-        let table =
-            |name: &str, rows: u32| read(format!("embeddings.{name}_embeddings.weight"), &[rows.into(), hidden]);
-        let affine = |name: &str, shape: &[i64]| -> Result<Affine> {
-            // The original BERT checkpoints call a norm's parameters gamma and beta.
-            let [weight, bias] =
-                if shards.has(&format!("{prefix}{name}.gamma")) { ["gamma", "beta"] } else { ["weight", "bias"] };
-            Ok(Affine(read(format!("{name}.{weight}"), shape)?, read(format!("{name}.{bias}"), &shape[..1])?))
-        };
 
-        let mut layers = Vec::new();
-        for index in 0..config.num_hidden_layers {
-            let part = |name: &str, shape: &[i64]| affine(&format!("encoder.layer.{index}.{name}"), shape);
-            let [q, k, v] =
-                ["query", "key", "value"].map(|name| part(&format!("attention.self.{name}"), &[hidden, hidden]));
-            let (q, k, v) = (q?, k?, v?);
-            layers.push(Layer {
-                qkv: Affine(Tensor::cat(&[q.0, k.0, v.0], 0), Tensor::cat(&[q.1, k.1, v.1], 0)),
-                attention_out: part("attention.output.dense", &[hidden, hidden])?,
-                attention_norm: part("attention.output.LayerNorm", &[hidden])?,
-                up: part("intermediate.dense", &[intermediate, hidden])?,
-                down: part("output.dense", &[hidden, intermediate])?,
-                output_norm: part("output.LayerNorm", &[hidden])?,
-            });
-        }
-        Ok(Self {
-            words: table("word", config.vocab_size)?,
-            positions: table("position", config.max_position_embeddings)?.slice(0, first_position, None, 1)
-                + table("token_type", config.type_vocab_size)?.get(0),
-            embedding_norm: affine("embeddings.LayerNorm", &[hidden])?,
-            layers,
-            config,
-            placement,
-        })
+        let weights = WeightReader::open(folder, &config, placement)?;
+        let layers = (0..config.num_hidden_layers).map(|index| weights.layer(index)).collect::<Result<_>>()?;
+        let word_embeddings = weights.embeddings("word", config.vocab_size)?;
+        let positions = weights.embeddings("position", config.max_position_embeddings)?;
+        let token_types = weights.embeddings("token_type", config.type_vocab_size)?;
+        let embedding_norm = weights.layer_norm("embeddings.LayerNorm")?;
+
+        // RoBERTa's first position is the one after the id of its padding token.
+        let first_position = if model_type == "bert" { 0 } else { i64::from(config.pad_token_id.unwrap_or(1)) + 1 };
+        let position_embeddings = positions.slice(0, first_position, None, 1) + token_types.get(0);
+        Ok(Self { config, placement, word_embeddings, position_embeddings, embedding_norm, layers })
     }
 
+    /// The most tokens that a text can have.
     pub fn context(&self) -> usize {
-        self.positions.size()[0] as usize
+        self.position_embeddings.size()[0] as usize
     }
 
+    /// The hidden size.
     pub fn dimensions(&self) -> usize {
         self.config.hidden_size as usize
     }
 
-    /// `[texts, hidden]`: the mean over each text's tokens.
-    pub fn pooled(&self, texts: &[&[u32]]) -> Tensor {
-        let (states, real) = self.states(texts);
-        let sum = |values: &Tensor| values.sum_dim_intlist(1, false, Kind::Float);
-        sum(&(states * real.unsqueeze(2))) / sum(&real.unsqueeze(2))
+    pub fn layer_count(&self) -> usize {
+        self.layers.len()
     }
 
-    /// The last layer's `[texts, tokens, hidden]` output, and which of those tokens are not padding.
-    pub fn states(&self, texts: &[&[u32]]) -> (Tensor, Tensor) {
+    /// Drops the later layers, so that the model's output is that of an earlier one.
+    pub fn keep_first_layers(&mut self, count: usize) {
+        self.layers.truncate(count);
+    }
+
+    /// The mean of the output over each text's tokens. Shape: `[texts, hidden]`.
+    pub fn mean_pooled(&self, texts: &[&[u32]]) -> Tensor {
+        let output = self.forward(texts);
+        let mask = output.attention_mask.unsqueeze(2);
+        let sums = (output.hidden * &mask).sum_dim_intlist(1, false, Kind::Float);
+        let token_counts = mask.sum_dim_intlist(1, false, Kind::Float);
+        sums / token_counts
+    }
+
+    pub fn forward(&self, texts: &[&[u32]]) -> Output {
         let _no_grad = tch::no_grad_guard();
         let longest = texts.iter().map(|tokens| tokens.len()).max().unwrap_or(0);
-        let (rows, columns, heads) = (texts.len() as i64, longest as i64, i64::from(self.config.num_attention_heads));
-        let padded = texts.iter().flat_map(|tokens| tokens.iter().copied().chain(std::iter::repeat(0)).take(longest));
-        let lengths = self.placement.indices(texts.iter().map(|tokens| tokens.len())).unsqueeze(1);
-        let real = self.placement.indices(0..longest).unsqueeze(0).lt_tensor(&lengths);
-        let visible = real.view([rows, 1, 1, columns]);
+        let lengths = self.placement.indices(texts.iter().map(|tokens| tokens.len()));
+        let positions = self.placement.indices(0..longest);
+        let attention_mask = positions.unsqueeze(0).lt_tensor(&lengths.unsqueeze(1));
 
-        let words = self.words.index_select(0, &self.placement.indices(padded)).view([rows, columns, -1]);
-        let mut hidden = self.norm(&(words + self.positions.narrow(0, 0, columns)), &self.embedding_norm);
+        let heads = i64::from(self.config.num_attention_heads);
+        // The mask is the same for every head and every query.
+        let visible_keys = attention_mask.view([texts.len() as i64, 1, 1, longest as i64]);
+        let mut hidden = self.embed(texts, longest);
         for layer in &self.layers {
-            let qkv = linear(&hidden, &layer.qkv).view([rows, columns, 3, heads, -1]).permute([2, 0, 3, 1, 4]);
-            let [query, key, value] = [0, 1, 2].map(|which| qkv.get(which));
-            let attended =
-                Tensor::scaled_dot_product_attention(&query, &key, &value, Some(&visible), 0.0, false, None, false);
-            let attended = linear(&attended.transpose(1, 2).flatten(2, 3), &layer.attention_out);
-            hidden = self.norm(&(attended + hidden), &layer.attention_norm);
-            let expanded = linear(&linear(&hidden, &layer.up).gelu("none"), &layer.down);
-            hidden = self.norm(&(expanded + hidden), &layer.output_norm);
+            hidden = layer.forward(&hidden, &visible_keys, heads);
         }
-        (hidden, real)
+        Output { hidden, attention_mask }
     }
 
-    fn norm(&self, hidden: &Tensor, Affine(weight, bias): &Affine) -> Tensor {
-        hidden.layer_norm(weight.size(), Some(weight), Some(bias), self.config.layer_norm_eps, false)
+    /// The first layer's input, with each text padded to `length` tokens. Shape: `[texts, length, hidden]`.
+    fn embed(&self, texts: &[&[u32]], length: usize) -> Tensor {
+        // The attention mask hides the padding, so any token will do for it.
+        let padded = texts.iter().flat_map(|tokens| tokens.iter().copied().chain(std::iter::repeat(0)).take(length));
+        let token_ids = self.placement.indices(padded);
+        let words = self.word_embeddings.index_select(0, &token_ids).view([texts.len() as i64, length as i64, -1]);
+        let positions = self.position_embeddings.narrow(0, 0, length as i64);
+        self.embedding_norm.forward(&(words + positions))
     }
 }
 
-fn linear(input: &Tensor, Affine(weight, bias): &Affine) -> Tensor {
-    input.linear(weight, Some(bias))
+struct Layer {
+    /// The query, key and value projections, fused into one.
+    qkv: Linear,
+    attention_output: Linear,
+    attention_norm: LayerNorm,
+    mlp_up: Linear,
+    mlp_down: Linear,
+    mlp_norm: LayerNorm,
+}
+
+impl Layer {
+    /// BERT applies each norm after adding the residual. Shape of `input` and the result: `[texts, tokens, hidden]`.
+    fn forward(&self, input: &Tensor, visible_keys: &Tensor, heads: i64) -> Tensor {
+        let attended = self.attention_output.forward(&self.attend(input, visible_keys, heads));
+        let hidden = self.attention_norm.forward(&(attended + input));
+        let mlp_output = self.mlp_down.forward(&self.mlp_up.forward(&hidden).gelu("none"));
+        self.mlp_norm.forward(&(mlp_output + hidden))
+    }
+
+    fn attend(&self, input: &Tensor, visible_keys: &Tensor, heads: i64) -> Tensor {
+        let texts = input.size()[0];
+        let tokens = input.size()[1];
+        // Shape: [3, texts, heads, tokens, head size].
+        let qkv = self.qkv.forward(input).view([texts, tokens, 3, heads, -1]).permute([2, 0, 3, 1, 4]);
+        let query = qkv.get(0);
+        let key = qkv.get(1);
+        let value = qkv.get(2);
+        // This has no dropout, is not causal, has the default scale, and has a KV head for each query head.
+        let attended =
+            Tensor::scaled_dot_product_attention(&query, &key, &value, Some(visible_keys), 0.0, false, None, false);
+        attended.transpose(1, 2).flatten(2, 3)
+    }
+}
+
+struct Linear {
+    weight: Tensor,
+    bias: Tensor,
+}
+
+impl Linear {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        input.linear(&self.weight, Some(&self.bias))
+    }
+}
+
+struct LayerNorm {
+    weight: Tensor,
+    bias: Tensor,
+    epsilon: f64,
+}
+
+impl LayerNorm {
+    fn forward(&self, input: &Tensor) -> Tensor {
+        input.layer_norm(self.weight.size(), Some(&self.weight), Some(&self.bias), self.epsilon, false)
+    }
+}
+
+/// Reads the model's parts from its files, under the names that transformers gives them.
+struct WeightReader<'a> {
+    shards: Shards,
+    /// A checkpoint with a task's head has this before every name. That of a bare encoder has nothing.
+    prefix: &'static str,
+    config: &'a Config,
+    placement: Placement,
+}
+
+impl<'a> WeightReader<'a> {
+    fn open(folder: &ModelFolder, config: &'a Config, placement: Placement) -> Result<Self> {
+        let shards = Shards::open(folder)?;
+        let is_in_use = |prefix: &&str| shards.has(&format!("{prefix}embeddings.word_embeddings.weight"));
+        let prefix = ["bert.", "roberta."].into_iter().find(is_in_use).unwrap_or_default();
+        Ok(Self { shards, prefix, config, placement })
+    }
+
+    fn layer(&self, index: u16) -> Result<Layer> {
+        let hidden = self.config.hidden_size;
+        let intermediate = self.config.intermediate_size;
+        let layer = format!("encoder.layer.{index}");
+        let query = self.linear(&format!("{layer}.attention.self.query"), hidden, hidden)?;
+        let key = self.linear(&format!("{layer}.attention.self.key"), hidden, hidden)?;
+        let value = self.linear(&format!("{layer}.attention.self.value"), hidden, hidden)?;
+        Ok(Layer {
+            qkv: Linear {
+                weight: Tensor::cat(&[query.weight, key.weight, value.weight], 0),
+                bias: Tensor::cat(&[query.bias, key.bias, value.bias], 0),
+            },
+            attention_output: self.linear(&format!("{layer}.attention.output.dense"), hidden, hidden)?,
+            attention_norm: self.layer_norm(&format!("{layer}.attention.output.LayerNorm"))?,
+            mlp_up: self.linear(&format!("{layer}.intermediate.dense"), hidden, intermediate)?,
+            mlp_down: self.linear(&format!("{layer}.output.dense"), intermediate, hidden)?,
+            mlp_norm: self.layer_norm(&format!("{layer}.output.LayerNorm"))?,
+        })
+    }
+
+    fn embeddings(&self, kind: &str, rows: u32) -> Result<Tensor> {
+        self.tensor(&format!("embeddings.{kind}_embeddings.weight"), &[rows.into(), self.config.hidden_size.into()])
+    }
+
+    fn linear(&self, name: &str, inputs: u32, outputs: u32) -> Result<Linear> {
+        let (weight, bias) = self.weight_and_bias(name, &[outputs.into(), inputs.into()])?;
+        Ok(Linear { weight, bias })
+    }
+
+    fn layer_norm(&self, name: &str) -> Result<LayerNorm> {
+        let (weight, bias) = self.weight_and_bias(name, &[self.config.hidden_size.into()])?;
+        Ok(LayerNorm { weight, bias, epsilon: self.config.layer_norm_eps })
+    }
+
+    fn weight_and_bias(&self, name: &str, weight_shape: &[i64]) -> Result<(Tensor, Tensor)> {
+        // The original BERT checkpoints call a norm's parameters gamma and beta.
+        let has_old_names = self.shards.has(&format!("{}{name}.gamma", self.prefix));
+        let weight_name = if has_old_names { "gamma" } else { "weight" };
+        let bias_name = if has_old_names { "beta" } else { "bias" };
+        let weight = self.tensor(&format!("{name}.{weight_name}"), weight_shape)?;
+        let bias = self.tensor(&format!("{name}.{bias_name}"), &weight_shape[..1])?;
+        Ok((weight, bias))
+    }
+
+    fn tensor(&self, name: &str, shape: &[i64]) -> Result<Tensor> {
+        let stored = self.shards.read(&format!("{}{name}", self.prefix), shape)?;
+        Ok(self.placement.put(&stored))
+    }
 }

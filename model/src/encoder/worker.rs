@@ -1,0 +1,89 @@
+//! The encoder's thread: it takes all the waiting requests at once, and embeds their texts in batches.
+
+use std::cmp::Reverse;
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::bert::Bert;
+use super::embedding::{Embedding, normalize_rows};
+use super::tokenizer::TruncatingTokenizer;
+use crate::Result;
+use crate::shim::release_threads;
+use crate::tensors::to_vec;
+use crate::thread::guarded;
+
+/// The most requests that wait in the queue. Further callers wait for room.
+pub(super) const QUEUE_LENGTH: usize = 256;
+
+pub(super) struct Request {
+    pub texts: Vec<String>,
+    pub reply: oneshot::Sender<Result<Vec<Embedding>>>,
+}
+
+pub(super) struct Worker {
+    pub model: Bert,
+    pub tokenizer: TruncatingTokenizer,
+    /// The most tokens in a batch, padding included. A batch has at least one text, however long that is.
+    pub batch_tokens: usize,
+    pub normalize: bool,
+}
+
+impl Worker {
+    /// Answers requests until every sender has been dropped.
+    pub fn serve(&self, mut queue: mpsc::Receiver<Request>) {
+        let mut waiting = Vec::new();
+        while queue.blocking_recv_many(&mut waiting, QUEUE_LENGTH) > 0 {
+            self.answer(std::mem::take(&mut waiting));
+            release_threads();
+        }
+    }
+
+    /// Embeds the texts of all the requests together. If that fails, every request gets the error.
+    fn answer(&self, mut requests: Vec<Request>) {
+        requests.retain(|request| !request.reply.is_closed());
+        let texts = requests.iter().flat_map(|request| &request.texts);
+        let mut outcome = guarded(|| self.embed(texts)).map(Vec::into_iter);
+        for request in requests {
+            let answer = match &mut outcome {
+                Ok(embeddings) => Ok(embeddings.take(request.texts.len()).collect()),
+                Err(error) => Err(error.clone()),
+            };
+            // Sending fails only if the caller has stopped waiting.
+            let _ = request.reply.send(answer);
+        }
+    }
+
+    /// One embedding for each text, in the same order.
+    fn embed<'a>(&self, texts: impl Iterator<Item = &'a String>) -> Result<Vec<Embedding>> {
+        let tokens = texts.map(|text| self.tokenizer.encode(text)).collect::<Result<Vec<_>>>()?;
+        // The longest come first, so that a batch holds similar lengths and is padded to the length of its first text.
+        let mut order: Vec<usize> = (0..tokens.len()).collect();
+        order.sort_by_key(|&index| Reverse(tokens[index].len()));
+
+        let mut embeddings = vec![Embedding(Vec::new()); tokens.len()];
+        let mut remaining = order.as_slice();
+        while let Some(&longest) = remaining.first() {
+            let padded_length = tokens[longest].len().max(1);
+            let batch_size = (self.batch_tokens / padded_length).clamp(1, remaining.len());
+            let (batch, later) = remaining.split_at(batch_size);
+
+            let batch_texts: Vec<&[u32]> = batch.iter().map(|&index| tokens[index].as_slice()).collect();
+            for (&index, embedding) in batch.iter().zip(self.embed_batch(&batch_texts)?) {
+                embeddings[index] = embedding;
+            }
+            remaining = later;
+        }
+        Ok(embeddings)
+    }
+
+    /// Runs one forward pass.
+    fn embed_batch(&self, texts: &[&[u32]]) -> Result<Vec<Embedding>> {
+        let mut pooled = self.model.mean_pooled(texts);
+        if self.normalize {
+            pooled = normalize_rows(&pooled);
+        }
+        let values = to_vec(&pooled)?;
+        let dimensions = values.len() / texts.len();
+        Ok(values.chunks(dimensions).map(|row| Embedding(row.to_vec())).collect())
+    }
+}
