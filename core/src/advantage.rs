@@ -1,85 +1,106 @@
-//! Advantages: GRPO's compare a trajectory with its group, and PPO's compare each token with the critic's forecast.
+//! Advantages. GRPO compares a trajectory's reward with its group's, and PPO compares returns with the critic's values.
 
-use serde::{Deserialize, Serialize};
-
-use crate::metrics::mean;
+pub use crate::recipe::Baseline;
 use crate::recipe::{Algorithm, Ppo, Train};
+use crate::statistics::{mean, variance};
 use crate::task::UpdateStats;
-use crate::trajectory::Group;
+use crate::trajectory::{Group, Trajectory};
 
-/// Keeps a near tie from being blown up into a strong preference.
-const DEVIATION_FLOOR: f64 = 0.05;
-/// Rewards this close differ only by rounding.
-const TIE: f64 = 1e-9;
+/// The least standard deviation that GRPO divides by. Without it, a near tie would become a strong preference.
+const MIN_STANDARD_DEVIATION: f64 = 0.05;
+/// A difference or a variance below this comes from rounding alone.
+const ROUNDING_TOLERANCE: f64 = 1e-9;
+/// Added to the variance in whitening, so that equal values do not cause a division by zero.
+const WHITENING_EPSILON: f64 = 1e-8;
 
-/// How the non-personalized reward r₀ enters the advantage.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Baseline {
-    /// (r − r₀ − μ) / σ
-    Paper,
-    /// GRPO over r + λ·(r − r₀) for trajectories that searched, and r for the others.
-    Contrast,
-    /// (r − μ) / σ
-    None,
-}
-
-/// One advantage per trajectory, or `None` for an unscored one, which takes no part in μ and σ.
-/// A group without a non-personalized reward falls back to [`Baseline::None`].
+/// GRPO's advantage for each trajectory of a group.
+///
+/// An unscored trajectory gets `None`, and is left out of the group's mean and standard deviation. A group without a
+/// non-personalized reward falls back to [`Baseline::None`].
 pub fn advantages(group: &Group, train: &Train) -> Vec<Option<f64>> {
-    let unpersonalized = group.non_personalized.as_ref().map(|answer| answer.reward);
-    let shape = |reward: f64, searched: bool| match (train.baseline, unpersonalized) {
-        (Baseline::Contrast, Some(r0)) if searched => reward + train.contrast_weight * (reward - r0),
-        _ => reward,
-    };
-    let shaped: Vec<Option<f64>> =
-        group.trajectories.iter().map(|each| Some(shape(each.reward()?, !each.queries.is_empty()))).collect();
+    let baseline_reward = group.non_personalized.as_ref().map(|answer| answer.reward);
+    let rewards: Vec<Option<f64>> =
+        group.trajectories.iter().map(|trajectory| shaped_reward(trajectory, baseline_reward, train)).collect();
+    let scored: Vec<f64> = rewards.iter().flatten().copied().collect();
 
-    let scored: Vec<f64> = shaped.iter().flatten().copied().collect();
-    if scored.iter().all(|reward| (reward - scored[0]).abs() < TIE) {
-        return shaped.iter().map(|reward| reward.map(|_| 0.0)).collect();
+    let is_tie = scored.iter().all(|reward| (reward - scored[0]).abs() < ROUNDING_TOLERANCE);
+    let group_mean = mean(scored.iter().copied()).unwrap_or_default();
+    let standard_deviation = variance(&scored).sqrt().max(MIN_STANDARD_DEVIATION);
+    let shift = match train.baseline {
+        Baseline::Paper => baseline_reward.unwrap_or(0.0),
+        Baseline::Contrast | Baseline::None => 0.0,
+    };
+
+    let advantage = |reward: f64| if is_tie { 0.0 } else { (reward - shift - group_mean) / standard_deviation };
+    rewards.iter().map(|reward| reward.map(advantage)).collect()
+}
+
+/// The trajectory's reward, plus the bonus that [`Baseline::Contrast`] gives for searching. `None` if it is unscored.
+fn shaped_reward(trajectory: &Trajectory, baseline_reward: Option<f64>, train: &Train) -> Option<f64> {
+    let reward = trajectory.reward()?;
+    let searched = !trajectory.queries.is_empty();
+    if train.baseline == Baseline::Contrast
+        && searched
+        && let Some(baseline_reward) = baseline_reward
+    {
+        return Some(reward + train.contrast_weight * (reward - baseline_reward));
     }
-    let mean = scored.iter().sum::<f64>() / scored.len() as f64;
-    let deviation = variance(&scored).sqrt().max(DEVIATION_FLOOR);
-    let shift = unpersonalized.filter(|_| train.baseline == Baseline::Paper).unwrap_or(0.0);
-    shaped.iter().map(|reward| reward.map(|reward| (reward - shift - mean) / deviation)).collect()
+    Some(reward)
 }
 
-/// What each trajectory of a finished step was trained with, by group. Only the learner knows PPO's.
+/// The advantage that each trajectory of a finished step was trained with, group by group, for the run's reports.
 pub fn of_step(groups: &[Group], train: &Train, stats: &UpdateStats) -> Vec<Vec<Option<f64>>> {
-    let mut reported = stats.advantages.iter().copied();
-    let of_group = |group: &Group| match train.algorithm {
-        Algorithm::Grpo => advantages(group, train),
-        Algorithm::Ppo => group.trajectories.iter().map(|each| each.reward().and_then(|_| reported.next())).collect(),
-        Algorithm::Sft => vec![Some(1.0); group.trajectories.len()],
-    };
-    groups.iter().map(of_group).collect()
+    match train.algorithm {
+        Algorithm::Grpo => groups.iter().map(|group| advantages(group, train)).collect(),
+        Algorithm::Ppo => reported_advantages(groups, stats),
+        Algorithm::Sft => groups.iter().map(|group| vec![Some(1.0); group.trajectories.len()]).collect(),
+    }
 }
 
-/// Generalised advantage estimates over one trajectory's policy tokens. What the environment wrote takes no time.
+/// PPO's advantages depend on the critic, so the learner reports them: one for each scored trajectory, in order.
+fn reported_advantages(groups: &[Group], stats: &UpdateStats) -> Vec<Vec<Option<f64>>> {
+    let mut reported = stats.advantages.iter().copied();
+    let mut by_group = Vec::new();
+    for group in groups {
+        let mut advantages = Vec::new();
+        for trajectory in &group.trajectories {
+            let advantage = if trajectory.score.is_some() { reported.next() } else { None };
+            advantages.push(advantage);
+        }
+        by_group.push(advantages);
+    }
+    by_group
+}
+
+/// Generalised advantage estimates (GAE) for one trajectory.
+///
+/// `rewards` and `values` have an entry for each token that the policy wrote. Tokens from the environment, such as
+/// search results, are not time steps, so they cause no discounting.
 pub fn gae(rewards: &[f64], values: &[f64], ppo: &Ppo) -> Vec<f64> {
-    let (mut next_value, mut advantage) = (0.0, 0.0);
     let mut advantages = vec![0.0; rewards.len()];
+    let mut next_value = 0.0;
+    let mut next_advantage = 0.0;
     for token in (0..rewards.len()).rev() {
-        advantage = rewards[token] + ppo.gamma * next_value - values[token] + ppo.gamma * ppo.lambda * advantage;
-        (advantages[token], next_value) = (advantage, values[token]);
+        let temporal_difference = rewards[token] + ppo.gamma * next_value - values[token];
+        advantages[token] = temporal_difference + ppo.gamma * ppo.lambda * next_advantage;
+        next_value = values[token];
+        next_advantage = advantages[token];
     }
     advantages
 }
 
-/// The sample variance, which is 0 for fewer than two values.
-fn variance(values: &[f64]) -> f64 {
-    let center = mean(values.iter().copied()).unwrap_or_default();
-    values.iter().map(|value| (value - center).powi(2)).sum::<f64>() / values.len().saturating_sub(1).max(1) as f64
-}
-
-/// To mean 0 and variance 1.
+/// Shifts and scales the values to mean 0 and variance 1.
 pub fn whiten(values: &[f64]) -> Vec<f64> {
-    let (center, deviation) = (mean(values.iter().copied()).unwrap_or_default(), (variance(values) + 1e-8).sqrt());
-    values.iter().map(|value| (value - center) / deviation).collect()
+    let center = mean(values.iter().copied()).unwrap_or_default();
+    let standard_deviation = (variance(values) + WHITENING_EPSILON).sqrt();
+    values.iter().map(|value| (value - center) / standard_deviation).collect()
 }
 
-/// `errors` are the returns less the critic's values.
+/// The share of the returns' variance that the critic predicts, or `None` if the returns do not vary.
+///
+/// `errors` are the returns minus the critic's values.
 pub fn explained_variance(returns: &[f64], errors: &[f64]) -> Option<f64> {
-    Some(1.0 - variance(errors) / variance(returns)).filter(|share| share.is_finite() && variance(returns) > TIE)
+    let returns_variance = variance(returns);
+    let share = 1.0 - variance(errors) / returns_variance;
+    if returns_variance > ROUNDING_TOLERANCE && share.is_finite() { Some(share) } else { None }
 }

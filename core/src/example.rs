@@ -1,20 +1,29 @@
-//! One question, in the form shared by every data set.
+//! One question, in the form that every data set is converted to.
 
 use serde::{Deserialize, Serialize};
 
+pub use crate::gold::{is_gold, spans_id};
+
+/// A question, with its context and with what its answers are scored against. A data set fills the fields that it has.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Example {
     pub id: String,
     pub question: String,
+    /// The conversation before the question, oldest message first.
     pub history: Vec<Utterance>,
+    /// The reference answers.
     pub answers: Vec<String>,
+    /// The question, rewritten so that it can be understood without the conversation.
     pub rewrite: Option<String>,
+    /// The ids of the passages that are relevant to the question.
     pub gold_passages: Vec<String>,
+    /// The asker's own documents, which the policy searches when the recipe names no corpus.
     pub profile: Vec<Passage>,
-    /// The narrative and the rubric go to the judge, never to the policy.
+    /// The asker's account of what they need. The judge sees it, and the policy never does.
     pub narrative: Option<String>,
+    /// What a good answer covers. The judge sees it, and the policy never does.
     pub rubric: Vec<Aspect>,
-    /// What results are broken down by.
+    /// The category by which evaluation results are broken down.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub domain: Option<String>,
     /// The model that wrote the rewrite, if no person did.
@@ -22,30 +31,14 @@ pub struct Example {
     pub rewrite_model: Option<String>,
 }
 
-const SPANS: &str = "::spans=";
-
-/// The id of some spans of a document.
-pub fn spans_id(document: &str, spans: &[String]) -> String {
-    format!("{document}{SPANS}{}", spans.join(","))
-}
-
-/// Whether a retrieved passage is the gold one, or holds the gold span. TopiOCQA's ids may start with `wiki:`.
-pub fn is_gold(retrieved: &str, gold: &str) -> bool {
-    match (retrieved.rsplit_once(SPANS), gold.rsplit_once(SPANS)) {
-        _ if retrieved.trim_start_matches("wiki:") == gold.trim_start_matches("wiki:") => true,
-        (Some((document, spans)), Some((cited, span))) => {
-            document == cited && spans.split(',').any(|each| each == span)
-        }
-        _ => false,
-    }
-}
-
+/// One message of a conversation.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Utterance {
     pub role: Role,
     pub text: String,
 }
 
+/// Who wrote a message of a conversation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
@@ -60,10 +53,13 @@ pub struct Passage {
     pub text: String,
 }
 
-/// One thing that a good answer covers.
+/// One item of a rubric: something that a good answer covers.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Aspect {
+    /// The aspect's title.
     pub aspect: String,
+    /// Why the aspect matters to the asker.
     pub reason: String,
+    /// The asker's own words that show that it matters.
     pub evidence: String,
 }

@@ -2,64 +2,83 @@
 
 use std::collections::HashMap;
 
-use serde::{Deserialize, Serialize};
-
-use crate::recipe::table;
+use crate::recipe::{choice, table};
 
 table!(
+    /// The `[f1]` table: how an answer is compared with the reference answers.
     #[derive(Copy)]
     F1 {
-        /// `multiset`, or `set`, which ChatR1's authors train with.
+        /// How F1 counts a word that occurs several times. `multiset` counts each shared occurrence, as SQuAD's F1
+        /// does. `set` counts each shared word once, as the ChatR1 authors' training code does.
         overlap: Overlap = Overlap::Multiset,
-        /// `all`, or `first`, which they evaluate with.
+        /// Which reference answers count when a question has several. `all` takes the best score over them. `first`
+        /// uses only the first, as the ChatR1 authors' evaluation code does.
         references: References = References::All,
     }
 );
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Overlap {
-    #[default]
-    Multiset,
-    /// What ChatR1's authors train with. An exact copy with a repeated word scores below 1.
-    Set,
-}
+choice!(
+    /// How the words that two texts share are counted.
+    #[derive(Default)]
+    Overlap {
+        /// A word counts as often as it occurs in both texts.
+        #[default]
+        Multiset,
+        /// A word counts once, so an exact copy of a text with a repeated word scores below 1.
+        Set,
+    }
+);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum References {
-    #[default]
-    All,
-    First,
-}
+choice!(
+    /// Which of a question's reference answers count.
+    #[derive(Default)]
+    References {
+        #[default]
+        All,
+        First,
+    }
+);
 
 impl F1 {
+    /// The F1 of the prediction's words against one reference, from 0 to 1.
     pub fn between(self, prediction: &str, reference: &str) -> f64 {
-        let (predicted, expected) = (word_counts(prediction), word_counts(reference));
-        let most_per_word = match self.overlap {
-            Overlap::Multiset => usize::MAX,
-            Overlap::Set => 1,
-        };
-        let shared: usize =
-            predicted.iter().filter_map(|(word, count)| Some(most_per_word.min(*count.min(expected.get(word)?)))).sum();
-        let words: usize = predicted.values().chain(expected.values()).sum();
-        if words == 0 {
-            // An answer such as "A" or "The The" has no words left, and can still be right.
-            return f64::from(!prediction.trim().is_empty() && !reference.trim().is_empty());
+        let predicted_counts = word_counts(prediction);
+        let reference_counts = word_counts(reference);
+        let total_words: usize = predicted_counts.values().chain(reference_counts.values()).sum();
+        if total_words == 0 {
+            // An answer such as "A" or "The The" has no words left after normalisation, and can still be right.
+            let both_have_text = !prediction.trim().is_empty() && !reference.trim().is_empty();
+            return f64::from(both_have_text);
         }
-        2.0 * shared as f64 / words as f64
+
+        let mut shared_words = 0;
+        for (word, &predicted_count) in &predicted_counts {
+            if let Some(&reference_count) = reference_counts.get(word) {
+                shared_words += match self.overlap {
+                    Overlap::Multiset => predicted_count.min(reference_count),
+                    Overlap::Set => 1,
+                };
+            }
+        }
+        2.0 * shared_words as f64 / total_words as f64
     }
 
+    /// The highest F1 against any of the references that count, or 0 if there are none.
     pub fn best(self, prediction: &str, references: &[String]) -> f64 {
-        self.counted(references).iter().map(|reference| self.between(prediction, reference)).fold(0.0, f64::max)
+        let scores = self.counted(references).iter().map(|reference| self.between(prediction, reference));
+        scores.fold(0.0, f64::max)
     }
 
-    /// Whether the prediction has a reference's words, in their order.
+    /// Whether the prediction has the same words, in the same order, as one of the references that count.
     pub fn exact_match(self, prediction: &str, references: &[String]) -> bool {
-        let predicted = words(prediction);
-        !prediction.trim().is_empty() && self.counted(references).iter().any(|reference| words(reference) == predicted)
+        if prediction.trim().is_empty() {
+            return false;
+        }
+        let predicted_words = normalized_words(prediction);
+        self.counted(references).iter().any(|reference| normalized_words(reference) == predicted_words)
     }
 
+    /// The references that count under `f1.references`.
     pub fn counted(self, references: &[String]) -> &[String] {
         match self.references {
             References::All => references,
@@ -68,14 +87,15 @@ impl F1 {
     }
 }
 
-fn words(text: &str) -> Vec<String> {
-    let text = text.to_lowercase().replace(|c: char| c.is_ascii_punctuation(), "");
+/// The text's words in lower case, without ASCII punctuation and without articles.
+fn normalized_words(text: &str) -> Vec<String> {
+    let text = text.to_lowercase().replace(|character: char| character.is_ascii_punctuation(), "");
     text.split_whitespace().filter(|word| !matches!(*word, "a" | "an" | "the")).map(str::to_owned).collect()
 }
 
 fn word_counts(text: &str) -> HashMap<String, usize> {
     let mut counts = HashMap::new();
-    for word in words(text) {
+    for word in normalized_words(text) {
         *counts.entry(word).or_default() += 1;
     }
     counts

@@ -1,4 +1,4 @@
-//! A job as it was checked and admitted: all that a worker or a reader of its results needs to know.
+//! The description of a submitted job, with everything that workers need in order to run it in the same way.
 
 use std::collections::BTreeMap;
 
@@ -9,29 +9,33 @@ use crate::prompts::{PromptError, Prompts, Sources};
 use crate::recipe::Recipe;
 use crate::task::{Artifact, sha256};
 
-/// The journal stores it: add to it, and never change what is here.
+/// A job's recipe, with its prompts, model revisions and data as they were when it was submitted.
+///
+/// The coordinator's journal stores it, so fields may be added, but never renamed or given another meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct JobSpec {
     pub forage_version: String,
     pub recipe: Recipe,
-    /// The built-in ones too, so that an upgrade in mid-job changes none.
+    /// The text of every template. The built-in ones are included, so that upgrading Forage changes no running job.
     pub prompts: Sources,
-    /// The hub's commit of each model that the job uses, by role. `None` is a folder.
+    /// The hub commit of each model that the job uses, by its role in [`Recipe::models`]. A local folder has `None`.
     pub revisions: BTreeMap<String, Option<String>>,
-    /// By recipe key.
+    /// What is known of each data file, by the recipe key that names it.
     pub files: BTreeMap<String, DataFile>,
-    /// `retrieval.corpus`, if it was uploaded.
+    /// The file `retrieval.corpus`, if it was uploaded.
     pub corpus: Option<Artifact>,
     /// The weights that the job starts from, unless they are the pretrained model's.
     pub initial_weights: Option<Artifact>,
-    /// What PEFT needs beside the weights.
+    /// The `adapter_config.json` that PEFT needs in order to load the job's adapter.
     pub adapter_config: Value,
+    /// The rows of the data that the job cannot use.
     pub set_aside: Vec<SetAside>,
-    /// What the user should hear about the data.
+    /// Warnings about the data, for the user.
     pub notices: Vec<String>,
 }
 
+/// A data file's checksum, and how many of its rows the job uses.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DataFile {
@@ -39,40 +43,48 @@ pub struct DataFile {
     pub rows: usize,
     pub rows_used: usize,
     pub rows_set_aside: usize,
-    /// The usable rows that are scored without a reward's term, by the term's name.
+    /// The number of usable rows that a reward term does not apply to, by the term's name.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub rows_without: BTreeMap<String, usize>,
 }
 
-/// A line of set_aside.jsonl.
+/// An example that the job skips, and why. It is a line of set_aside.jsonl.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SetAside {
-    /// A recipe key, or `run` for an example that failed while it was played.
+    /// The recipe key of the example's file, or `run` if the example failed during the run.
     pub from: String,
     pub example_id: String,
     pub reason: String,
 }
 
 impl JobSpec {
-    /// For loading a recipe's models without a job. Its prompts are the built-in ones.
+    /// A spec for loading a recipe's models without submitting a job. Its prompts are the built-in ones.
     pub fn of_recipe(recipe: Recipe) -> Self {
         Self { recipe, ..Self::default() }
     }
 
+    /// Compiles the job's templates.
     pub fn prompts(&self) -> Result<Prompts, PromptError> {
         Prompts::from_sources(&self.recipe, self.prompts.clone())
     }
 
-    /// What to ask the hub for, so that every worker gets the same weights.
+    /// The hub revision to load for a role. The recorded commit comes first, so that all workers get the same weights.
     pub fn revision(&self, role: &str) -> &str {
-        let named = if role == "policy" { &self.recipe.model.revision } else { "main" };
-        self.revisions.get(role).and_then(Option::as_deref).unwrap_or(named)
+        if let Some(Some(commit)) = self.revisions.get(role) {
+            commit
+        } else if role == "policy" {
+            &self.recipe.model.revision
+        } else {
+            "main"
+        }
     }
 
+    /// The SHA-256 of each template, by name.
     pub fn prompt_hashes(&self) -> BTreeMap<&str, String> {
         self.prompts.iter().map(|(name, source)| (name.as_str(), sha256(source.as_bytes()))).collect()
     }
 
+    /// The content of a run folder's manifest.json.
     pub fn manifest(&self) -> Value {
         json!({
             "forage_version": self.forage_version,

@@ -1,4 +1,4 @@
-//! Forage's domain, free of tensors, I/O and the network.
+//! Forage's domain: recipes, episodes, rewards and advantages. Nothing here uses tensors, files or the network.
 
 pub mod advantage;
 pub mod bootstrap;
@@ -7,6 +7,7 @@ pub mod episode;
 pub mod evaluation;
 pub mod example;
 pub mod f1;
+mod gold;
 pub mod job;
 pub mod metrics;
 pub mod panics;
@@ -14,11 +15,15 @@ pub mod prompts;
 pub mod recipe;
 pub mod reward;
 pub mod seed;
+mod statistics;
 pub mod tags;
 pub mod task;
 pub mod trajectory;
 
-/// The innermost error's message. Network errors put what a user needs there.
+/// The message of the innermost error in a chain. For a network error, that is the part that helps the user.
 pub fn root_cause(error: &dyn std::error::Error) -> String {
-    error.source().map_or_else(|| error.to_string(), root_cause)
+    match error.source() {
+        Some(source) => root_cause(source),
+        None => error.to_string(),
+    }
 }

@@ -1,23 +1,26 @@
-//! Summaries of a step's or an evaluation's groups. A mean over nothing is `None`.
+//! Summarises the groups of a step or of an evaluation for the run's metrics. A mean over nothing is `None`.
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::advantage::Baseline;
-use crate::recipe::Train;
-use crate::trajectory::{Group, Trajectory};
+use crate::recipe::{Baseline, Train};
+pub use crate::statistics::mean;
+use crate::trajectory::{Group, Score, Trajectory};
 
+/// How the episodes of some groups went: their rewards, searches and lengths.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Outcomes {
-    /// Scored trajectories.
+    /// The number of scored trajectories.
     pub count: usize,
+    /// The number of trajectories without a score.
     pub unscored: usize,
     pub reward_mean: Option<f64>,
     pub searches_mean: Option<f64>,
     pub well_formed_rate: Option<f64>,
+    /// The mean number of tokens that the policy wrote in a trajectory.
     pub policy_tokens_mean: Option<f64>,
-    /// Prompts that lost some of their history.
+    /// The number of prompts that lost some of their conversation history in order to fit.
     pub prompts_cut: usize,
     /// The mean of each reward term, over the trajectories that have it.
     #[serde(flatten)]
@@ -25,50 +28,71 @@ pub struct Outcomes {
 }
 
 impl Outcomes {
+    /// Summarises all trajectories of the groups.
     pub fn of(groups: &[Group]) -> Self {
-        let all: Vec<&Trajectory> = groups.iter().flat_map(|group| &group.trajectories).collect();
-        let scores: Vec<_> = all.iter().filter_map(|each| each.score.as_ref()).collect();
-        let mut parts: BTreeMap<&String, Vec<f64>> = BTreeMap::new();
-        for (name, value) in scores.iter().flat_map(|score| &score.parts) {
-            parts.entry(name).or_default().push(*value);
-        }
+        let trajectories: Vec<&Trajectory> = groups.iter().flat_map(|group| &group.trajectories).collect();
+        let scores: Vec<&Score> = trajectories.iter().filter_map(|trajectory| trajectory.score.as_ref()).collect();
+        let mean_over_trajectories = |value: fn(&Trajectory) -> f64| mean(trajectories.iter().copied().map(value));
         Self {
             count: scores.len(),
-            unscored: all.len() - scores.len(),
+            unscored: trajectories.len() - scores.len(),
             reward_mean: mean(scores.iter().map(|score| score.reward)),
-            searches_mean: mean(all.iter().map(|each| each.queries.len() as f64)),
-            well_formed_rate: mean(all.iter().map(|each| f64::from(each.well_formed))),
-            policy_tokens_mean: mean(all.iter().map(|each| each.transcript.draws().count() as f64)),
+            searches_mean: mean_over_trajectories(|trajectory| trajectory.queries.len() as f64),
+            well_formed_rate: mean_over_trajectories(|trajectory| f64::from(trajectory.well_formed)),
+            policy_tokens_mean: mean_over_trajectories(|trajectory| trajectory.transcript.draws().count() as f64),
             prompts_cut: groups.iter().filter(|group| group.history_cut > 0).count(),
-            parts: parts.into_iter().filter_map(|(name, values)| Some((name.clone(), mean(values)?))).collect(),
+            parts: mean_of_each_term(&scores),
         }
     }
 }
 
-/// What a step's groups gave the learner to learn from.
+fn mean_of_each_term(scores: &[&Score]) -> BTreeMap<String, f64> {
+    let mut values_by_term: BTreeMap<&String, Vec<f64>> = BTreeMap::new();
+    for score in scores {
+        for (term, &value) in &score.parts {
+            values_by_term.entry(term).or_default().push(value);
+        }
+    }
+    let mut means = BTreeMap::new();
+    for (term, values) in values_by_term {
+        if let Some(mean) = mean(values) {
+            means.insert(term.clone(), mean);
+        }
+    }
+    means
+}
+
+/// How much learning signal a step's groups held.
 #[derive(Clone, Debug, PartialEq, Serialize)]
 pub struct Signal {
     pub advantage_mean: Option<f64>,
+    /// The number of groups in which every advantage is 0, so that they teach nothing.
     pub tied_groups: usize,
+    /// The mean reward of the answers written without retrieval.
     pub non_personalized_mean: Option<f64>,
-    /// Groups whose non-personalized answer could not be scored.
+    /// The number of groups that fell back to plain GRPO, because their answer without retrieval could not be scored.
     pub baseline_fallbacks: usize,
 }
 
 impl Signal {
+    /// `advantages` has a list for each group, with an entry for each of its trajectories.
     pub fn of(groups: &[Group], advantages: &[Vec<Option<f64>>], train: &Train) -> Self {
-        let baselines: Vec<f64> =
-            groups.iter().filter_map(|group| Some(group.non_personalized.as_ref()?.reward)).collect();
+        let baseline_answers = groups.iter().filter_map(|group| group.non_personalized.as_ref());
+        let baseline_rewards: Vec<f64> = baseline_answers.map(|answer| answer.reward).collect();
+        let baseline_fallbacks = match train.baseline {
+            Baseline::None => 0,
+            Baseline::Paper | Baseline::Contrast => groups.len() - baseline_rewards.len(),
+        };
+        let scored_advantages = advantages.iter().flatten().filter_map(|&advantage| advantage);
         Self {
-            advantage_mean: mean(advantages.iter().flatten().flatten().copied()),
-            tied_groups: advantages.iter().filter(|group| group.iter().flatten().all(|&each| each == 0.0)).count(),
-            baseline_fallbacks: if train.baseline == Baseline::None { 0 } else { groups.len() - baselines.len() },
-            non_personalized_mean: mean(baselines),
+            advantage_mean: mean(scored_advantages),
+            tied_groups: advantages.iter().filter(|group| is_tied(group)).count(),
+            non_personalized_mean: mean(baseline_rewards),
+            baseline_fallbacks,
         }
     }
 }
 
-pub fn mean(values: impl IntoIterator<Item = f64>) -> Option<f64> {
-    let (sum, count) = values.into_iter().fold((0.0, 0_usize), |(sum, count), value| (sum + value, count + 1));
-    (count > 0).then(|| sum / count as f64)
+fn is_tied(advantages: &[Option<f64>]) -> bool {
+    advantages.iter().flatten().all(|&advantage| advantage == 0.0)
 }

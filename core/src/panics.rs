@@ -1,35 +1,47 @@
-//! Turns the panics by which a library reports a failure into values.
+//! Turns panics into errors, for libraries that report ordinary failures by panicking.
 
 use std::any::Any;
 use std::cell::Cell;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
 
-/// Tells from its message whether a panic is one that the caller deals with.
+/// Tells from a panic's message whether the caller expects it and handles it.
 pub type Expected = fn(&str) -> bool;
 
-/// Runs `work`, and gives the message of its panic as the error. An expected panic is not printed.
+thread_local! {
+    /// The test of the innermost [`catch`] that is running on this thread.
+    static EXPECTED: Cell<Option<Expected>> = const { Cell::new(None) };
+}
+
+/// Runs `work`. If it panics, the panic's message is returned as the error. An expected panic is not printed.
 pub fn catch<T>(expected: Expected, work: impl FnOnce() -> T) -> Result<T, String> {
-    thread_local!(static EXPECTED: Cell<Option<Expected>> = const { Cell::new(None) });
-    static HOOK: Once = Once::new();
-    HOOK.call_once(|| {
-        let report = panic::take_hook();
-        panic::set_hook(Box::new(move |info| {
-            if !EXPECTED.get().is_some_and(|expected| expected(message(info.payload()))) {
-                report(info);
-            }
-        }));
-    });
-    let outer = EXPECTED.replace(Some(expected));
+    static INSTALL_HOOK: Once = Once::new();
+    INSTALL_HOOK.call_once(silence_expected_panics);
+
+    let outer_expected = EXPECTED.replace(Some(expected));
     let outcome = panic::catch_unwind(AssertUnwindSafe(work));
-    EXPECTED.set(outer);
+    EXPECTED.set(outer_expected);
     outcome.map_err(|payload| message(&*payload).to_owned())
 }
 
+/// Wraps the process's panic hook, which prints each panic, so that it sees only the unexpected ones.
+fn silence_expected_panics() {
+    let previous_hook = panic::take_hook();
+    panic::set_hook(Box::new(move |info| {
+        let is_expected = EXPECTED.get().is_some_and(|expected| expected(message(info.payload())));
+        if !is_expected {
+            previous_hook(info);
+        }
+    }));
+}
+
+/// A panic carries a `String` if its message was formatted, and a `&str` if it was a literal.
 fn message(payload: &(dyn Any + Send)) -> &str {
-    payload
-        .downcast_ref::<String>()
-        .map(String::as_str)
-        .or(payload.downcast_ref::<&str>().copied())
-        .unwrap_or("a panic")
+    if let Some(formatted) = payload.downcast_ref::<String>() {
+        formatted
+    } else if let Some(literal) = payload.downcast_ref::<&str>() {
+        literal
+    } else {
+        "a panic"
+    }
 }

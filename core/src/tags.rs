@@ -1,43 +1,60 @@
-//! The tag protocol: how the policy says that it wants to search or answer.
+//! The tags with which the policy says that it wants to search or answer, and their parser.
 
 use crate::recipe::table;
 
-table!(Tags {
-    /// Around a thought.
-    think: String = "think".into(),
-    /// Around a query.
-    search: String = "search".into(),
-    /// Around a search's passages.
-    information: String = "information".into(),
-    /// Around the answer.
-    answer: String = "answer".into(),
-});
+table!(
+    /// The `[tags]` table: the name of each tag, without angle brackets.
+    Tags {
+        /// The name of the tag around the policy's reasoning, as in `<think>…</think>`.
+        think: String = "think".into(),
+        /// The name of the tag around the policy's search query, as in `<search>…</search>`.
+        search: String = "search".into(),
+        /// The name of the tag around the passages that a search returns, as in `<information>…</information>`.
+        information: String = "information".into(),
+        /// The name of the tag around the policy's final answer, as in `<answer>…</answer>`.
+        answer: String = "answer".into(),
+    }
+);
 
+/// What the policy does at the end of a turn.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Action {
+    /// It searches with this query.
     Search(String),
+    /// It ends the episode with this answer.
     Answer(String),
 }
 
+/// The opening tag `<name>`.
 pub fn open(name: &str) -> String {
     format!("<{name}>")
 }
 
+/// The closing tag `</name>`.
 pub fn close(name: &str) -> String {
     format!("</{name}>")
 }
 
 impl Tags {
-    /// The action that the first closing tag of `turn` completes, unless it is unopened or empty.
+    /// Reads the action from the text of a turn. Only the first closing search or answer tag counts.
+    ///
+    /// Returns `None` if there is no such tag, if it was never opened, or if its content is blank.
     pub fn parse(&self, turn: &str) -> Option<Action> {
-        let (end, name) =
-            [&self.search, &self.answer].into_iter().filter_map(|name| Some((turn.find(&close(name))?, name))).min()?;
-        let (_, content) = turn[..end].rsplit_once(&open(name))?;
+        let mut closing_tags = Vec::new();
+        for name in [&self.search, &self.answer] {
+            if let Some(position) = turn.find(&close(name)) {
+                closing_tags.push((position, name));
+            }
+        }
+        let (position, name) = closing_tags.into_iter().min()?;
+        let (_, content) = turn[..position].rsplit_once(&open(name))?;
         let content = non_blank(content)?;
-        Some(if *name == self.search { Action::Search(content) } else { Action::Answer(content) })
+        if *name == self.search { Some(Action::Search(content)) } else { Some(Action::Answer(content)) }
     }
 }
 
+/// The text without the white space around it, or `None` if nothing else is left.
 pub(crate) fn non_blank(text: &str) -> Option<String> {
-    Some(text.trim()).filter(|text| !text.is_empty()).map(str::to_owned)
+    let trimmed = text.trim();
+    if trimmed.is_empty() { None } else { Some(trimmed.to_owned()) }
 }

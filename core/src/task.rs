@@ -8,22 +8,27 @@ use sha2::{Digest, Sha256};
 use crate::example::Example;
 use crate::trajectory::NonPersonalized;
 
-/// Stored bytes, named by their content.
+/// A reference to stored bytes, such as a weights file. It identifies them by their checksum and size.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Artifact {
+    /// The checksum, in lower-case hexadecimal.
     pub sha256: String,
     pub bytes: u64,
 }
 
 impl Artifact {
+    /// The reference to `content`.
     pub fn of(content: &[u8]) -> Self {
         Self { sha256: sha256(content), bytes: content.len() as u64 }
     }
 }
 
-/// The artifacts that a bundle consists of, by the checksum of its listing.
+/// The artifacts that make up each bundle, by the checksum of the bundle's listing.
+///
+/// A bundle stores weights that are too large for one artifact, as several artifacts and a listing of them.
 pub type Parts = BTreeMap<String, Vec<Artifact>>;
 
+/// The SHA-256 of `content`, in lower-case hexadecimal.
 pub fn sha256(content: &[u8]) -> String {
     hex::encode(Sha256::digest(content))
 }
@@ -35,92 +40,117 @@ pub struct Weights {
     pub artifact: Artifact,
 }
 
-/// A version that a job can go on from.
+/// A version from which a job can resume or branch.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Checkpoint {
     pub weights: Weights,
-    /// The policy, the critic and their optimizers. `None` for bare weights.
+    /// The training state: the policy, the critic and their optimizers. It is `None` if there are only weights.
     pub state: Option<Artifact>,
 }
 
+/// What a task's trajectories are for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Purpose {
+    /// One scripted episode for the warm start.
     Demonstrate,
+    /// A group of episodes for an update.
     Train,
+    /// One episode on a held-out question.
     Evaluate,
 }
 
-/// One example, leased to an actor, which returns one group.
+/// One example that the coordinator hands to an actor. The actor returns one group of trajectories for it.
+///
+/// The coordinator schedules tasks before it reads their examples, so there `Question` only points to a row.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Task<Question = Example> {
     pub purpose: Purpose,
     pub example: Question,
+    /// The number of completed passes over the data. It is part of the seed, so each pass samples differently.
     pub epoch: u64,
-    /// `None` stands for the pretrained model, here and in `reference`.
+    /// The weights to sample from. `None` stands for the pretrained model.
     pub policy: Option<Weights>,
+    /// The weights of the reference policy. `None` stands for the pretrained model.
     pub reference: Option<Weights>,
-    /// The reference model's answer, if an earlier task already made it.
+    /// The reference policy's answer without retrieval, if an earlier task has already generated it.
     pub non_personalized: Option<NonPersonalized>,
 }
 
 impl<Question> Task<Question> {
+    /// The same task, with the example itself in place of the pointer to it.
     pub fn with_example(self, example: Example) -> Task {
         let Self { purpose, epoch, policy, reference, non_personalized, .. } = self;
         Task { purpose, example, epoch, policy, reference, non_personalized }
     }
 }
 
-/// What the learner saw during one update. Means are over trained tokens.
+/// The learner's metrics for one update. Means are over the trained tokens.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct UpdateStats {
+    /// The mean loss of the policy.
     pub loss: f64,
+    /// The mean estimate of the KL divergence between the policy and the reference policy.
     pub kl: f64,
+    /// The mean entropy of the distributions that the tokens were sampled from.
     pub entropy: f64,
     pub learning_rate: f64,
+    /// The share of tokens whose probability ratio was clipped.
     pub clipped_share: f64,
+    /// The norm of the policy's gradient, before clipping.
     pub grad_norm: f64,
     /// The largest difference between the sampler's and the learner's log-probability of an on-policy token.
     pub logprob_gap_max: f64,
     /// The mean KL from the sampler to the learner over on-policy tokens. `None` if the update had no such token.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub sampler_kl: Option<f64>,
+    /// The number of tokens that the loss covers, which are those that the policy wrote.
     pub trained_tokens: u64,
-    /// Tokens in one forward pass, after sharing prefixes.
+    /// The number of tokens in one forward pass over the batch, where a shared prefix counts once.
     pub computed_tokens: u64,
-    /// Optimizer steps left out because the gradient was not finite.
+    /// The number of optimizer steps that were skipped because the gradient was not finite.
     pub skipped_steps: u32,
+    /// The time that the update took.
     pub learner_seconds: f64,
-    /// The part of `learner_seconds` that went to passes without a gradient: the reference's, π_old's and the critic's.
+    /// The part of `learner_seconds` spent on passes without a gradient: for the reference, old policy and critic.
     pub forward_seconds: f64,
-    /// Writing and uploading the new weights.
+    /// The time spent writing and uploading the new weights.
     pub publish_seconds: f64,
-    /// The size of the weights, and how much an actor that has the version before must download.
+    /// The size of the new weights.
     pub weights_bytes: u64,
+    /// The size of the download for an actor that already has the previous version.
     pub sync_bytes: u64,
-    /// This and the rest are PPO's.
+    /// With PPO, the critic's mean loss.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub value_loss: Option<f64>,
-    /// The share of the returns' variance that the critic predicted before this update. `None` if they had none.
+    /// With PPO, the share of the returns' variance that the critic predicted. `None` if the returns did not vary.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explained_variance: Option<f64>,
-    /// The mean advantage of each scored trajectory's tokens, in the order of the batch.
+    /// With PPO, the mean advantage of each scored trajectory's tokens, in the order of the batch.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub advantages: Vec<f64>,
 }
 
 impl UpdateStats {
+    /// Whether no value is infinite or NaN.
     pub fn is_finite(&self) -> bool {
-        let means = [self.loss, self.kl, self.entropy, self.clipped_share, self.grad_norm];
-        let others = [
+        let mut values = vec![
+            self.loss,
+            self.kl,
+            self.entropy,
+            self.clipped_share,
+            self.grad_norm,
             self.learning_rate,
             self.logprob_gap_max,
             self.learner_seconds,
             self.forward_seconds,
             self.publish_seconds,
         ];
-        let of_ppo = self.value_loss.iter().chain(&self.explained_variance).chain(&self.advantages);
-        means.iter().chain(&others).chain(&self.sampler_kl).chain(of_ppo).all(|value| value.is_finite())
+        values.extend(self.sampler_kl);
+        values.extend(self.value_loss);
+        values.extend(self.explained_variance);
+        values.extend(&self.advantages);
+        values.iter().all(|value| value.is_finite())
     }
 }

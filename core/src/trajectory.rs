@@ -1,4 +1,4 @@
-//! The record of an episode. Token ids are the record; text is only ever derived from them.
+//! The record of an episode. It keeps token ids, so the learner trains on exactly the tokens that were sampled.
 
 use std::collections::BTreeMap;
 
@@ -6,123 +6,142 @@ use serde::{Deserialize, Serialize};
 
 use crate::codec::Token;
 
+/// Where a token came from. Only the policy's tokens are trained on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Author {
     Prompt,
     Policy,
+    /// Forage wrote it during the episode: search results, a notice, or a guided tag.
     Environment,
 }
 
-/// A token that the policy wrote, and how it came to be drawn.
+/// A token that the policy sampled, with what the learner needs to know about the sampling.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Draw {
     pub token: Token,
-    /// After temperature, and normalised over `allowed`.
+    /// The sampler's log-probability of the token, after temperature, and normalised over `allowed`.
     pub logprob: f32,
-    /// The tokens that could have been drawn, where a guided choice or top-p restricted them.
+    /// The tokens that could have been sampled, if a guided choice or top-p restricted them.
     pub allowed: Option<Vec<Token>>,
 }
 
-/// Append-only token ids, each with its author.
+/// An episode's token ids, each with its author. Tokens can only be appended.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Transcript {
     tokens: Vec<Token>,
+    /// One for each token. This is what other trainers call the loss mask or response mask.
     authors: Vec<Author>,
+    /// One for each token whose author is the policy.
     draws: Vec<Draw>,
 }
 
 impl Transcript {
+    /// A transcript that holds only the prompt.
     pub fn new(prompt: &[Token]) -> Self {
         Self { tokens: prompt.to_vec(), authors: vec![Author::Prompt; prompt.len()], draws: Vec::new() }
     }
 
+    /// Appends tokens that are not trained on.
     pub fn push_environment(&mut self, tokens: &[Token]) {
         self.tokens.extend(tokens);
         self.authors.resize(self.tokens.len(), Author::Environment);
     }
 
+    /// Appends a token that is trained on.
     pub fn push_policy(&mut self, draw: Draw) {
         self.tokens.push(draw.token);
         self.authors.push(Author::Policy);
         self.draws.push(draw);
     }
 
+    /// All tokens, the prompt included.
     pub fn tokens(&self) -> &[Token] {
         &self.tokens
     }
 
+    /// The author of each of [`Self::tokens`].
     pub fn authors(&self) -> &[Author] {
         &self.authors
     }
 
-    /// The trained tokens, each with its position.
+    /// The policy's tokens, each with its position in [`Self::tokens`].
     pub fn draws(&self) -> impl Iterator<Item = (usize, &Draw)> {
         let positions = (0..self.authors.len()).filter(|&position| self.authors[position] == Author::Policy);
         positions.zip(&self.draws)
     }
 
-    /// Runs of consecutive tokens by one author.
+    /// Splits the tokens into runs that have one author.
     pub fn spans(&self) -> impl Iterator<Item = (Author, &[Token])> {
-        let mut rest = self.tokens.as_slice();
-        self.authors.chunk_by(PartialEq::eq).map(move |run| {
-            let (span, after) = rest.split_at(run.len());
-            rest = after;
-            (run[0], span)
-        })
+        let mut spans = Vec::new();
+        let mut start = 0;
+        for same_author in self.authors.chunk_by(|left, right| left == right) {
+            let end = start + same_author.len();
+            spans.push((same_author[0], &self.tokens[start..end]));
+            start = end;
+        }
+        spans.into_iter()
     }
 }
 
+/// A finished episode.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Trajectory {
     pub transcript: Transcript,
-    /// The searches that were executed.
+    /// The query of each search that was made.
     pub queries: Vec<String>,
     /// For each search, the ids of its passages, best first.
     pub retrieved: Vec<Vec<String>>,
+    /// The final answer, or `None` if the policy never gave one.
     pub answer: Option<String>,
-    /// It answered, and the policy itself closed every action, none of them empty.
+    /// True if the policy answered, ended every action itself within its token limit, and left none empty.
     pub well_formed: bool,
-    /// `None` for a demonstration, or when the judge could not grade it.
+    /// `None` for a demonstration, or if the judge or a remote reward failed on the answer.
     pub score: Option<Score>,
-    /// An evaluated answer's value of each metric that applies to it.
+    /// In evaluation, the answer's value of each metric that applies to it.
     pub metrics: BTreeMap<String, f64>,
-    /// Each of the transcript's spans as text, so that results can be read without the model.
+    /// The text of each of the transcript's spans, so that results can be read without the tokenizer.
     pub texts: Vec<String>,
 }
 
 impl Trajectory {
+    /// The total reward, or `None` if the trajectory is unscored.
     pub fn reward(&self) -> Option<f64> {
         self.score.as_ref().map(|score| score.reward)
     }
 }
 
+/// A trajectory's reward, and what it is made of.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Score {
+    /// The weighted sum of the terms.
     pub reward: f64,
-    /// Each term before weighting, by metric name.
+    /// Each term's value before weighting, by its metric name.
     pub parts: BTreeMap<String, f64>,
     /// The judge's verdict on each aspect, from 0 to 2.
     pub verdicts: Vec<f64>,
 }
 
-/// The trajectories of one task, all sampled from one version of the policy.
+/// The trajectories for one question, all sampled from one version of the policy.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Group {
     pub example_id: String,
+    /// The example's category, by which evaluation results are broken down.
     pub domain: Option<String>,
-    /// The titles of the aspects that the verdicts are on.
+    /// The titles of the rubric's aspects, in the order of each score's verdicts.
     pub aspects: Vec<String>,
+    /// The number of updates that the sampling policy had had.
     pub policy_version: u32,
     pub trajectories: Vec<Trajectory>,
+    /// The answer without retrieval, if `train.baseline` needs one and it could be scored.
     pub non_personalized: Option<NonPersonalized>,
-    /// Utterances dropped from the start of the history so that the prompt fits.
+    /// The number of messages that were dropped from the start of the history so that the prompt fits.
     pub history_cut: u32,
-    /// Names the trace in which it was played, or is empty.
+    /// The W3C `traceparent` of the trace in which the group was generated. It is empty without tracing.
     pub trace_parent: String,
 }
 
-/// The answer given without retrieval. It is scored and never trained on.
+/// The answer written without retrieval. Its reward is the r₀ of `train.baseline`, and it is never trained on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct NonPersonalized {
     pub answer: Option<String>,

@@ -1,13 +1,15 @@
-//! Demonstrations of the format, for the warm start.
+//! Scripted episodes that teach the format in the warm start.
 //!
-//! They see only the question, the history and what a search returns: no gold answer, rewrite or rubric. Whether to
-//! search, and which passage to quote, are left to chance, so those decisions remain for RL to learn.
+//! They use only the question, the history and what a search returns, and never a reference answer, rewrite or rubric.
+//! Whether to search, and which passage to quote, are left to chance, so that those decisions remain for RL to learn.
 
 use rand::Rng;
 use rand::seq::IndexedRandom;
 
-use super::{CLOSING, EpisodeError, Part, Protocol, Turn};
-use crate::codec::Token;
+use super::error::EpisodeError;
+use super::protocol::Protocol;
+use super::turn::{CLOSING_TAG_START, Part, Turn};
+use crate::codec::{Codec, Token};
 use crate::example::{Example, Passage, Role};
 use crate::seed::Seed;
 use crate::tags::{Action, close, non_blank, open};
@@ -15,70 +17,118 @@ use crate::trajectory::Draw;
 
 const THOUGHT_BEFORE_SEARCH: &str = "I should look this up.";
 const THOUGHT_BEFORE_ANSWER: &str = "I can answer now.";
+const PROBABILITY_OF_NO_SEARCH: f64 = 0.5;
+const PROBABILITY_OF_TWO_QUOTES: f64 = 0.25;
 
+/// The random choices of one demonstration.
 pub struct Demonstration {
     seed: Seed,
 }
 
 impl Demonstration {
+    /// The same seed always gives the same choices.
     pub fn new(seed: Seed) -> Self {
         Self { seed }
     }
 
-    /// Half of the demonstrations search, with the question, the previous one or both.
+    /// The query to search with, or `None` for the half of the demonstrations that answer at once.
+    ///
+    /// The query is the question, the user's previous message, or both.
     pub fn query(&self, example: &Example) -> Option<String> {
         let mut rng = self.seed.with("query").rng();
-        if rng.random_bool(0.5) {
+        if rng.random_bool(PROBABILITY_OF_NO_SEARCH) {
             return None;
         }
-        let previous = example.history.iter().rfind(|utterance| utterance.role == Role::User);
-        Some(match (previous, rng.random_range(0..3)) {
-            (Some(previous), 0) => previous.text.clone(),
-            (Some(previous), 1) => format!("{} {}", previous.text, example.question),
+        let Some(previous) = example.history.iter().rfind(|utterance| utterance.role == Role::User) else {
+            return Some(example.question.clone());
+        };
+        let query = match rng.random_range(0..3) {
+            0 => previous.text.clone(),
+            1 => format!("{} {}", previous.text, example.question),
             _ => example.question.clone(),
-        })
+        };
+        Some(query)
     }
 
-    /// One passage at random, or now and then two. They make one sentence, so that a full stop means the end.
+    /// An answer that quotes one random passage, or sometimes two. It is `None` if there is no text to quote.
     pub fn quote(&self, passages: &[Passage]) -> Option<String> {
         let mut rng = self.seed.with("quote").rng();
-        let count = if rng.random_bool(0.25) { 2 } else { 1 };
+        let count = if rng.random_bool(PROBABILITY_OF_TWO_QUOTES) { 2 } else { 1 };
         let texts = passages.choose_multiple(&mut rng, count).filter_map(|passage| non_blank(&passage.text));
+        // Two quotes are joined into one sentence, so that the model learns that a full stop ends the answer.
         texts.reduce(|first, second| format!("{}, and {second}", first.trim_end_matches('.')))
     }
 
-    /// The tokens that a policy would write for `turn` on its way to `action`.
+    /// The tokens that a policy would write for `turn` if it meant to take `action`.
     pub fn script(protocol: &Protocol, turn: &Turn, action: &Action) -> Result<Vec<Draw>, EpisodeError> {
-        let Protocol { tags, fork, codec, .. } = protocol;
-        let (tag, choice, thought, content) = match action {
-            Action::Search(query) => (&tags.search, fork.search[0], THOUGHT_BEFORE_SEARCH, query),
-            Action::Answer(answer) => (&tags.answer, fork.answer[0], THOUGHT_BEFORE_ANSWER, answer),
+        let codec = &*protocol.codec;
+        let script = ActionScript::new(protocol, action);
+        let mut tokens = match turn.part {
+            Part::Choice => vec![script.choice],
+            Part::Thought => encode_within(codec, script.thought, CLOSING_TAG_START, turn.max_tokens)?,
+            Part::Query | Part::Answer => encode_within(codec, script.content, CLOSING_TAG_START, turn.max_tokens)?,
+            Part::Free => script.unguided_turn(protocol, turn.max_tokens)?,
         };
-        let tokens = match turn.part {
-            Part::Choice => vec![choice],
-            Part::Thought => fit(protocol, thought, CLOSING, turn.max_tokens)?,
-            Part::Query | Part::Answer => fit(protocol, content, CLOSING, turn.max_tokens)?,
-            Part::Free => {
-                let opening = format!("{}{thought}{}\n{}", open(&tags.think), close(&tags.think), open(tag));
-                let mut tokens = codec.encode_markup(&opening)?;
-                tokens.extend(fit(protocol, content, &close(tag), turn.max_tokens.saturating_sub(tokens.len()))?);
-                tokens
-            }
-        };
-        let scripted = |token| Draw { token, logprob: 0.0, allowed: turn.allowed.clone() };
-        Ok(tokens.into_iter().take(turn.max_tokens).map(scripted).collect())
+        tokens.truncate(turn.max_tokens);
+        // Nothing was sampled, and the supervised loss does not read the log-probability.
+        Ok(tokens.into_iter().map(|token| Draw { token, logprob: 0.0, allowed: turn.allowed.clone() }).collect())
     }
 }
 
-/// `content` and then `ending`, dropping words from the end of the content until both fit.
-fn fit(protocol: &Protocol, content: &str, ending: &str, limit: usize) -> Result<Vec<Token>, EpisodeError> {
+/// What a demonstration writes in the turn that takes one action.
+struct ActionScript<'a> {
+    thought: &'static str,
+    /// The token that chooses the action in a guided turn.
+    choice: Token,
+    tag_name: &'a str,
+    /// The query or the answer.
+    content: &'a str,
+}
+
+impl<'a> ActionScript<'a> {
+    fn new(protocol: &'a Protocol, action: &'a Action) -> Self {
+        match action {
+            Action::Search(query) => Self {
+                thought: THOUGHT_BEFORE_SEARCH,
+                choice: protocol.action_tags.search_choice(),
+                tag_name: &protocol.tags.search,
+                content: query,
+            },
+            Action::Answer(answer) => Self {
+                thought: THOUGHT_BEFORE_ANSWER,
+                choice: protocol.action_tags.answer_choice(),
+                tag_name: &protocol.tags.answer,
+                content: answer,
+            },
+        }
+    }
+
+    /// The thought and the action, with all of their tags.
+    fn unguided_turn(&self, protocol: &Protocol, max_tokens: usize) -> Result<Vec<Token>, EpisodeError> {
+        let think = &protocol.tags.think;
+        let opening = format!("{}{}{}\n{}", open(think), self.thought, close(think), open(self.tag_name));
+        let mut tokens = protocol.codec.encode_markup(&opening)?;
+        let tokens_left = max_tokens.saturating_sub(tokens.len());
+        tokens.extend(encode_within(&*protocol.codec, self.content, &close(self.tag_name), tokens_left)?);
+        Ok(tokens)
+    }
+}
+
+/// Encodes `content` followed by `ending`. Words are dropped from the end of the content until both fit.
+fn encode_within(
+    codec: &dyn Codec,
+    content: &str,
+    ending: &str,
+    max_tokens: usize,
+) -> Result<Vec<Token>, EpisodeError> {
     // Quoted text must not act as a tag.
     let content = content.replace('<', " ");
-    let mut words: Vec<&str> = content.split_whitespace().take(limit).collect();
+    let mut words: Vec<&str> = content.split_whitespace().take(max_tokens).collect();
     loop {
-        let tokens = protocol.codec.encode_plain(&(words.join(" ") + ending))?;
-        if tokens.len() <= limit || words.pop().is_none() {
+        let tokens = codec.encode_plain(&(words.join(" ") + ending))?;
+        if tokens.len() <= max_tokens || words.is_empty() {
             return Ok(tokens);
         }
+        words.pop();
     }
 }

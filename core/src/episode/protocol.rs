@@ -1,179 +1,167 @@
-//! The environment's side of an episode, tokenized once per job.
+//! The environment's side of an episode: the tags, notices and search results that Forage writes.
 
 use std::sync::Arc;
 
-use super::EpisodeError;
+use super::error::EpisodeError;
+use super::truncation::max_passage_length;
 use crate::codec::{Codec, Token};
-use crate::example::{Example, Passage};
+use crate::example::Passage;
 use crate::prompts::{Prompts, Template};
 use crate::recipe::{Prefetch, Recipe, Rollout};
 use crate::tags::{Tags, close, open};
 
-/// Allowed for the words that a template puts around prefetched passages, and for each one's number.
-const PREFETCH_WORDING: usize = 32;
-const NUMBERING: usize = 5;
+/// The allowance for the words that a template puts around prefetched passages.
+const PREFETCH_WORDING_TOKENS: usize = 32;
 
+/// What all episodes of a job share: the tokenizer, the templates, the limits, and fixed texts as tokens.
 pub struct Protocol {
     pub(super) codec: Arc<dyn Codec>,
-    pub(super) tags: Tags,
-    pub(super) limits: Rollout,
-    pub(super) fork: Fork,
-    pub(super) reminder: Vec<Token>,
-    pub(super) last_turn: Vec<Token>,
-    frame: Frame,
     pub(super) prompts: Arc<Prompts>,
+    pub(super) tags: Tags,
+    pub(super) rollout: Rollout,
+    pub(super) action_tags: ActionTags,
+    /// The message that follows a turn with no valid action.
+    pub(super) reminder: Vec<Token>,
+    /// The message that says that no searches are left.
+    pub(super) last_turn_notice: Vec<Token>,
+    observation_markup: ObservationMarkup,
 }
 
-/// The opening tags of the two actions, split where their tokens first differ. That token is the guided choice.
-pub(super) struct Fork {
-    pub shared: Vec<Token>,
+/// The tokens of the opening search and answer tags, split where they first differ.
+///
+/// For example, `<search>` and `<answer>` may share `<` and go on with `search`, `>` and `answer`, `>`. A guided policy
+/// chooses its action by sampling that first different token.
+pub(super) struct ActionTags {
+    pub shared_prefix: Vec<Token>,
+    /// The search tag after the shared prefix. It is never empty.
     pub search: Vec<Token>,
+    /// The answer tag after the shared prefix. It is never empty.
     pub answer: Vec<Token>,
 }
 
-struct Frame {
-    open: Vec<Token>,
+impl ActionTags {
+    fn new(tags: &Tags, codec: &dyn Codec) -> Result<Self, EpisodeError> {
+        let search = codec.encode_markup(&open(&tags.search))?;
+        let answer = codec.encode_markup(&open(&tags.answer))?;
+        let Some(split) = search.iter().zip(&answer).position(|(left, right)| left != right) else {
+            return Err(EpisodeError::IndistinctTags);
+        };
+        Ok(Self {
+            shared_prefix: search[..split].to_vec(),
+            search: search[split..].to_vec(),
+            answer: answer[split..].to_vec(),
+        })
+    }
+
+    /// The token with which a guided policy chooses to search.
+    pub fn search_choice(&self) -> Token {
+        self.search[0]
+    }
+
+    /// The token with which a guided policy chooses to answer.
+    pub fn answer_choice(&self) -> Token {
+        self.answer[0]
+    }
+}
+
+/// The tokens around and between the passages of a search's results.
+struct ObservationMarkup {
+    opening: Vec<Token>,
     line_end: Vec<Token>,
-    close: Vec<Token>,
+    closing: Vec<Token>,
 }
 
-pub struct Prompt {
-    pub tokens: Vec<Token>,
-    pub max_searches: usize,
-    pub history_cut: u32,
-    pub prefetched: Option<Search>,
-}
+impl ObservationMarkup {
+    fn new(tags: &Tags, codec: &dyn Codec) -> Result<Self, EpisodeError> {
+        Ok(Self {
+            opening: codec.encode_markup(&format!("\n{}\n", open(&tags.information)))?,
+            line_end: codec.encode_markup("\n")?,
+            closing: codec.encode_markup(&format!("{}\n", close(&tags.information)))?,
+        })
+    }
 
-#[derive(Clone)]
-pub struct Search {
-    pub query: String,
-    pub passages: Vec<Passage>,
+    /// The number of tokens in the opening and closing tags together.
+    fn tag_tokens(&self) -> usize {
+        self.opening.len() + self.closing.len()
+    }
 }
 
 impl Protocol {
+    /// Tokenizes the fixed texts of the recipe's episodes.
     pub fn new(recipe: &Recipe, prompts: Arc<Prompts>, codec: Arc<dyn Codec>) -> Result<Self, EpisodeError> {
-        let tags = recipe.tags.clone();
-        let mut search = codec.encode_markup(&open(&tags.search))?;
-        let mut answer = codec.encode_markup(&open(&tags.answer))?;
-        let shared = search.iter().zip(&answer).take_while(|(left, right)| left == right).count();
-        if shared == search.len().min(answer.len()) {
-            return Err(EpisodeError::IndistinctTags);
-        }
-        let fork = Fork { search: search.split_off(shared), answer: answer.split_off(shared), shared: search };
-        let frame = Frame {
-            open: codec.encode_markup(&format!("\n{}\n", open(&tags.information)))?,
-            line_end: codec.encode_markup("\n")?,
-            close: codec.encode_markup(&format!("{}\n", close(&tags.information)))?,
-        };
+        let action_tags = ActionTags::new(&recipe.tags, &*codec)?;
+        let observation_markup = ObservationMarkup::new(&recipe.tags, &*codec)?;
         let reminder = codec.encode_markup(&format!("\n{}\n", prompts.notice(Template::Reminder)?))?;
-        let last_turn = codec.encode_markup(&format!("{}\n", prompts.notice(Template::LastTurn)?))?;
-        Ok(Self { codec, tags, limits: recipe.rollout.clone(), fork, reminder, last_turn, frame, prompts })
+        let last_turn_notice = codec.encode_markup(&format!("{}\n", prompts.notice(Template::LastTurn)?))?;
+        Ok(Self {
+            codec,
+            prompts,
+            tags: recipe.tags.clone(),
+            rollout: recipe.rollout.clone(),
+            action_tags,
+            reminder,
+            last_turn_notice,
+            observation_markup,
+        })
     }
 
+    /// The policy's tokenizer.
     pub fn codec(&self) -> &Arc<dyn Codec> {
         &self.codec
     }
 
-    /// The prompt with as much recent history as fits. The instructions and the question are never cut.
-    pub fn prompt(&self, example: &Example, max_searches: usize) -> Result<Prompt, EpisodeError> {
-        self.prompt_after(None, example, max_searches)
-    }
-
-    /// The same, showing the passages of a search that was made beforehand.
-    pub fn prompt_after(
-        &self,
-        search: Option<Search>,
-        example: &Example,
-        max_searches: usize,
-    ) -> Result<Prompt, EpisodeError> {
-        let prefetched = search.map(|search| self.shortened(search)).transpose()?;
-        let passages =
-            Vec::from_iter(prefetched.iter().flat_map(|search| &search.passages).map(|each| each.text.clone()));
-        let limit = self.limits.prompt_tokens + prefetched.as_ref().map_or(0, |_| self.prefetch_tokens());
-        let without = |cut: usize| -> Result<Vec<Token>, EpisodeError> {
-            let message =
-                self.prompts.question_with(&example.question, &example.history[cut..], max_searches, &passages)?;
-            Ok(self.codec.encode_prompt(&message)?)
-        };
-        let (mut cut, mut tokens) = (0, without(0)?);
-        if tokens.len() > limit {
-            let mut too_small_a_cut = 0;
-            (cut, tokens) = (example.history.len(), without(example.history.len())?);
-            if tokens.len() > limit {
-                return Err(EpisodeError::PromptTooLong { tokens: tokens.len(), limit });
-            }
-            while cut - too_small_a_cut > 1 {
-                let middle = cut.midpoint(too_small_a_cut);
-                match without(middle)? {
-                    fitting if fitting.len() <= limit => (cut, tokens) = (middle, fitting),
-                    _ => too_small_a_cut = middle,
-                }
-            }
-        }
-        Ok(Prompt { tokens, max_searches, history_cut: cut as u32, prefetched })
-    }
-
-    fn prefetch_tokens(&self) -> usize {
-        if self.limits.prefetch == Prefetch::None { 0 } else { self.limits.observation_tokens + PREFETCH_WORDING }
-    }
-
-    fn shortened(&self, mut search: Search) -> Result<Search, EpisodeError> {
-        let texts = search.passages.iter().map(|passage| self.codec.encode_plain(&passage.text));
-        let texts = texts.collect::<Result<Vec<_>, _>>()?;
-        let budget = self.limits.observation_tokens.saturating_sub(NUMBERING * texts.len());
-        let longest = fair_share(texts.iter().map(Vec::len), budget);
-        for (passage, tokens) in search.passages.iter_mut().zip(texts).filter(|(_, tokens)| tokens.len() > longest) {
-            passage.text = self.codec.decode(&tokens[..longest])?;
-        }
-        Ok(search)
-    }
-
-    /// An upper bound on the tokens of a whole episode.
+    /// An upper bound on the tokens of a whole episode, its prompt included.
     pub fn longest_episode(&self, max_searches: usize) -> usize {
-        let limits = &self.limits;
-        let mut turn = limits.turn_tokens;
-        if limits.guided {
-            // A tag takes at most a token per byte.
-            let tags = [&self.tags.think, &self.tags.search, &self.tags.answer];
-            let markup: usize = tags.iter().map(|name| 2 * close(name).len()).sum();
-            turn = turn.max(limits.query_tokens) + limits.thought_tokens + markup;
-        }
-        let reply =
-            (limits.observation_tokens + self.frame.open.len() + self.frame.close.len()).max(self.reminder.len());
-        limits.prompt_tokens
-            + self.prefetch_tokens()
-            + (max_searches + 1) * turn
-            + max_searches * reply
-            + self.last_turn.len()
+        let longest_prompt = self.rollout.prompt_tokens + self.prefetch_tokens();
+        let longest_observation = self.rollout.observation_tokens + self.observation_markup.tag_tokens();
+        // Every turn but the last is followed by either search results or the reminder.
+        let longest_reply = longest_observation.max(self.reminder.len());
+        let turns = max_searches + 1;
+        longest_prompt + turns * self.longest_turn() + max_searches * longest_reply + self.last_turn_notice.len()
     }
 
-    /// Numbered passages in their frame. The longest are shortened to fit the limit; the frame always stays.
-    pub(super) fn observation(&self, passages: &[Passage]) -> Result<Vec<Token>, EpisodeError> {
-        let Frame { open, line_end, close } = &self.frame;
-        let numbered = passages.iter().zip(1..).map(|(passage, rank)| format!("{rank}. {}", passage.text));
-        let lines = numbered.map(|line| self.codec.encode_plain(&line)).collect::<Result<Vec<_>, _>>()?;
-        let markup = open.len() + close.len() + lines.len() * line_end.len();
-        let longest = fair_share(lines.iter().map(Vec::len), self.limits.observation_tokens.saturating_sub(markup));
-
-        let mut tokens = open.clone();
-        for line in lines.iter().filter(|_| longest > 0) {
-            tokens.extend(line.iter().take(longest).chain(line_end));
+    fn longest_turn(&self) -> usize {
+        let rollout = &self.rollout;
+        if !rollout.guided {
+            return rollout.turn_tokens;
         }
-        tokens.extend(close);
+        // A tag takes at most one token for each byte, and an opening tag is shorter than its closing tag.
+        let tag_names = [&self.tags.think, &self.tags.search, &self.tags.answer];
+        let tag_tokens: usize = tag_names.iter().map(|name| 2 * close(name).len()).sum();
+        let longest_action = rollout.turn_tokens.max(rollout.query_tokens);
+        rollout.thought_tokens + longest_action + tag_tokens
+    }
+
+    /// The tokens that prefetched passages may add to a prompt, on top of `rollout.prompt_tokens`.
+    pub(super) fn prefetch_tokens(&self) -> usize {
+        match self.rollout.prefetch {
+            Prefetch::None => 0,
+            Prefetch::Question | Prefetch::Rewrite => self.rollout.observation_tokens + PREFETCH_WORDING_TOKENS,
+        }
+    }
+
+    /// A search's results as the policy sees them: numbered passages inside the information tags.
+    ///
+    /// The longest passages are truncated to fit `rollout.observation_tokens`. The tags are always kept.
+    pub(super) fn observation(&self, passages: &[Passage]) -> Result<Vec<Token>, EpisodeError> {
+        let mut lines = Vec::new();
+        for (index, passage) in passages.iter().enumerate() {
+            let line = format!("{}. {}", index + 1, passage.text);
+            lines.push(self.codec.encode_plain(&line)?);
+        }
+        let markup = &self.observation_markup;
+        let markup_tokens = markup.tag_tokens() + lines.len() * markup.line_end.len();
+        let budget = self.rollout.observation_tokens.saturating_sub(markup_tokens);
+        let max_length = max_passage_length(&lines, budget);
+
+        let mut tokens = markup.opening.clone();
+        if max_length > 0 {
+            for line in &lines {
+                tokens.extend(line.iter().take(max_length));
+                tokens.extend(&markup.line_end);
+            }
+        }
+        tokens.extend(&markup.closing);
         Ok(tokens)
     }
-}
-
-/// The largest cap on each length that keeps their sum within `budget`.
-fn fair_share(lengths: impl Iterator<Item = usize>, mut budget: usize) -> usize {
-    let mut lengths: Vec<usize> = lengths.collect();
-    lengths.sort_unstable();
-    for (served, &length) in lengths.iter().enumerate() {
-        let share = budget / (lengths.len() - served);
-        if length > share {
-            return share;
-        }
-        budget -= length;
-    }
-    usize::MAX
 }

@@ -1,35 +1,41 @@
-//! Asking a model for a question that stands without its conversation.
+//! Query rewriting: asks a model to restate a conversation's last question so that it stands alone.
 
-use super::{EpisodeError, Protocol};
+use super::error::EpisodeError;
+use super::protocol::Protocol;
 use crate::codec::Token;
 use crate::example::Example;
 
 impl Protocol {
+    /// The most tokens that a model may generate for a rewrite.
     pub const LONGEST_REWRITE: usize = 96;
 
-    /// With as much of the latest history as fits. `None` if there is none, or no room for any.
-    pub fn rewrite_prompt(
-        &self,
-        Example { question, history, .. }: &Example,
-    ) -> Result<Option<Vec<Token>>, EpisodeError> {
-        for cut in 0..history.len() {
-            let tokens = self.codec.encode_prompt(&self.prompts.rewrite(question, &history[cut..])?)?;
-            if tokens.len() <= self.limits.prompt_tokens {
+    /// The prompt that asks for a rewrite, with as much recent history as fits.
+    ///
+    /// Returns `None` if the example has no history, or if not even its last message fits.
+    pub fn rewrite_prompt(&self, example: &Example) -> Result<Option<Vec<Token>>, EpisodeError> {
+        for history_cut in 0..example.history.len() {
+            let message = self.prompts.rewrite(&example.question, &example.history[history_cut..])?;
+            let tokens = self.codec.encode_prompt(&message)?;
+            if tokens.len() <= self.rollout.prompt_tokens {
                 return Ok(Some(tokens));
             }
         }
         Ok(None)
     }
 
-    /// A rewrite is one line.
+    /// Whether generation stops after the `written` tokens. A rewrite ends with its first line.
     pub fn ends_rewrite(&self, written: &[Token]) -> bool {
-        written.last().is_some_and(|&last| self.codec.is_end(last))
-            || self.codec.decode(written).is_ok_and(|text| text.trim_start().contains('\n'))
+        if written.last().is_some_and(|&token| self.codec.is_end(token)) {
+            return true;
+        }
+        self.codec.decode(written).is_ok_and(|text| text.trim_start().contains('\n'))
     }
 
-    /// `None` if the model wrote nothing.
+    /// The first line that the model wrote, or `None` if it wrote nothing.
     pub fn read_rewrite(&self, written: impl Iterator<Item = Token>) -> Result<Option<String>, EpisodeError> {
-        let text = self.codec.decode(&Vec::from_iter(written.filter(|&token| !self.codec.is_end(token))))?;
-        Ok(text.trim().lines().next().map(|line| line.trim().to_owned()))
+        let text_tokens: Vec<Token> = written.filter(|&token| !self.codec.is_end(token)).collect();
+        let text = self.codec.decode(&text_tokens)?;
+        let first_line = text.trim().lines().next();
+        Ok(first_line.map(|line| line.trim().to_owned()))
     }
 }

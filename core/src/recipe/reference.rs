@@ -1,83 +1,87 @@
-//! The manual's page of recipe keys, made from the types.
-
-use std::fmt::Write;
+//! Writes the manual's key reference, docs/recipe-keys.md, from the doc comments and defaults of the recipe's types.
 
 use serde_json::{Value, json};
 
-use super::keys::*;
+use super::keys::{
+    Actor, Data, Eval, Judge, Learner, Lora, Model, Ppo, PromptFiles, Recipe, Retrieval, Rollout, Train, WarmStart,
+};
+use super::macros::KeyDoc;
 use crate::f1::F1;
 use crate::tags::Tags;
 
-/// Each key's name, and the lines of its comment.
-pub(crate) type Keys = &'static [(&'static str, &'static [&'static str])];
+const INTRODUCTION: &str = "\
+# Recipe keys
 
-/// Declares a table of the recipe, with each key's meaning and default beside it.
-macro_rules! table {
-    ($(#[$attribute:meta])* $name:ident { $($(#[doc = $doc:literal])+ $key:ident: $type:ty = $default:expr),* $(,)? }) => {
-        $(#[$attribute])*
-        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
-        #[serde(default, deny_unknown_fields)]
-        pub struct $name {
-            $($(#[doc = $doc])+ pub $key: $type,)*
-        }
+A [recipe](recipes.md) is the TOML file that configures a job. This page lists every key, and `forage keys` prints it.
+An empty default means that the key is unset.
 
-        impl $name {
-            pub(crate) const KEYS: &[(&str, &[&str])] = &[$((stringify!($key), &[$($doc),+])),*];
-        }
+Many rows end with the name of the same setting in verl, TRL, vLLM, PEFT or Search-R1. verl's names are given without
+the prefix `actor_rollout_ref.`, so `rollout.n` stands for `actor_rollout_ref.rollout.n`.
 
-        impl Default for $name {
-            fn default() -> Self {
-                Self { $($key: $default,)* }
-            }
-        }
-    };
-}
-pub(crate) use table;
-
-const TABLES: [(&str, Keys); 15] = [
-    ("model", Model::KEYS),
-    ("lora", Lora::KEYS),
-    ("data", Data::KEYS),
-    ("prompts", PromptFiles::KEYS),
-    ("tags", Tags::KEYS),
-    ("rollout", Rollout::KEYS),
-    ("retrieval", Retrieval::KEYS),
-    ("judge", Judge::KEYS),
-    ("f1", F1::KEYS),
-    ("warm_start", WarmStart::KEYS),
-    ("train", Train::KEYS),
-    ("ppo", Ppo::KEYS),
-    ("eval", Eval::KEYS),
-    ("actor", Actor::KEYS),
-    ("learner", Learner::KEYS),
-];
-const INTRODUCTION: &str =
-    "# Recipe keys\n\n`forage keys` prints this page. [Recipes](recipes.md) explains the files.\n";
-const HEADER: &str = "\n| key | default | meaning |\n| --- | --- | --- |\n";
+Forage's *actor* is the worker that generates episodes, which verl calls the rollout worker. Forage's *learner* is the
+worker that updates the weights, which verl calls the actor.
+";
+const TABLE_HEADER: &str = "\n| key | default | meaning |\n| --- | --- | --- |\n";
 
 impl Recipe {
     /// Every key with its default and meaning, in Markdown.
     pub fn reference() -> String {
-        let (defaults, mut page, mut sections) =
-            (json!(Self::default()), format!("{INTRODUCTION}{HEADER}"), String::new());
-        for (name, comment) in Self::KEYS {
-            let Some((_, keys)) = TABLES.iter().find(|(table, _)| table == name) else {
-                page += &row(name, &defaults[name], comment);
-                continue;
-            };
-            let _ = write!(sections, "\n## {name}\n\n{}\n{HEADER}", comment.concat().trim());
-            sections
-                .extend(keys.iter().map(|(key, comment)| row(&format!("{name}.{key}"), &defaults[name][key], comment)));
+        let defaults = json!(Self::default());
+        let mut top_level_rows = String::new();
+        let mut sections = String::new();
+        for key in Self::KEYS {
+            let default = &defaults[key.name];
+            match keys_of_table(key.name) {
+                Some(keys) => sections += &section(key, keys, default),
+                None => top_level_rows += &row(key.name, default, &description(key)),
+            }
         }
-        page + &sections
+        format!("{INTRODUCTION}{TABLE_HEADER}{top_level_rows}{sections}")
     }
 }
 
-fn row(key: &str, default: &Value, comment: &[&str]) -> String {
+/// The keys under a top-level key, or `None` if that key holds a plain value.
+fn keys_of_table(name: &str) -> Option<&'static [KeyDoc]> {
+    match name {
+        "model" => Some(Model::KEYS),
+        "lora" => Some(Lora::KEYS),
+        "data" => Some(Data::KEYS),
+        "prompts" => Some(PromptFiles::KEYS),
+        "tags" => Some(Tags::KEYS),
+        "rollout" => Some(Rollout::KEYS),
+        "retrieval" => Some(Retrieval::KEYS),
+        "judge" => Some(Judge::KEYS),
+        "f1" => Some(F1::KEYS),
+        "warm_start" => Some(WarmStart::KEYS),
+        "train" => Some(Train::KEYS),
+        "ppo" => Some(Ppo::KEYS),
+        "eval" => Some(Eval::KEYS),
+        "actor" => Some(Actor::KEYS),
+        "learner" => Some(Learner::KEYS),
+        _ => None,
+    }
+}
+
+/// The heading and description of one of the recipe's tables, and a row for each of its keys.
+fn section(table: &KeyDoc, keys: &[KeyDoc], defaults: &Value) -> String {
+    let mut section = format!("\n## {}\n\n{}\n{TABLE_HEADER}", table.name, description(table));
+    for key in keys {
+        let dotted_name = format!("{}.{}", table.name, key.name);
+        section += &row(&dotted_name, &defaults[key.name], &description(key));
+    }
+    section
+}
+
+fn row(name: &str, default: &Value, description: &str) -> String {
     let default = match default {
         Value::String(text) => text.clone(),
         Value::Number(_) | Value::Bool(_) => default.to_string(),
         _ => String::new(),
     };
-    format!("| `{key}` | {default} | {} |\n", comment.concat().trim())
+    format!("| `{name}` | {default} | {description} |\n")
+}
+
+/// The key's doc comment, on one line.
+fn description(key: &KeyDoc) -> String {
+    key.comment_lines.concat().trim().to_owned()
 }

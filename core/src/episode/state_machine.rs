@@ -1,0 +1,284 @@
+//! The episode as a state machine: it says what it needs next, and the caller supplies tokens or passages.
+//!
+//! In an unguided turn, the policy writes everything, tags included. In a guided turn, the environment writes the tags,
+//! and asks the policy for a thought, then for its choice of action, and then for the query or the answer.
+//!
+//! Actions are parsed only from the tokens of the policy's current turn, so no prompt or passage can issue one.
+
+use super::error::EpisodeError;
+use super::prompt::Prompt;
+use super::protocol::Protocol;
+use super::turn::{CLOSING_TAG_START, Part, Turn};
+use crate::codec::Token;
+use crate::example::Passage;
+use crate::tags::{Action, close, non_blank, open};
+use crate::trajectory::{Draw, Trajectory, Transcript};
+
+/// What an episode waits for.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Need {
+    /// Generate from [`Episode::tokens`], and call [`Episode::supply_tokens`].
+    Tokens(Turn),
+    /// Search with the query, and call [`Episode::supply_passages`].
+    Passages { query: String },
+    /// The episode is over. Call [`Episode::finish`].
+    Nothing,
+}
+
+/// One attempt at a question, in progress.
+pub struct Episode<'a> {
+    protocol: &'a Protocol,
+    trajectory: Trajectory,
+    need: Need,
+    /// The searches that the policy may still make. An invalid turn also uses one up. At 0, the policy must answer.
+    searches_left: usize,
+    /// The searches that a guided policy must still make before it may answer.
+    required_searches_left: usize,
+    /// Whether the policy has written an invalid action, or has run out of tokens inside a guided tag.
+    had_format_error: bool,
+}
+
+/// What the policy wrote for one request.
+struct Completion {
+    /// The policy's tokens, without the end-of-turn token.
+    tokens: Vec<Token>,
+    /// Those tokens, decoded.
+    text: String,
+    /// Whether the policy wrote its end-of-turn token.
+    has_end_token: bool,
+}
+
+impl<'a> Episode<'a> {
+    /// Starts an episode from its prompt.
+    pub fn new(protocol: &'a Protocol, prompt: &Prompt) -> Result<Self, EpisodeError> {
+        let mut episode = Self {
+            protocol,
+            trajectory: Trajectory { transcript: Transcript::new(&prompt.tokens), ..Trajectory::default() },
+            need: Need::Nothing,
+            searches_left: prompt.max_searches,
+            required_searches_left: protocol.rollout.min_searches,
+            had_format_error: false,
+        };
+        if let Some(search) = &prompt.prefetched {
+            episode.record_search(search.query.clone(), &search.passages);
+            if protocol.rollout.paste {
+                episode.answer_with_passages(&search.passages)?;
+                return Ok(episode);
+            }
+        }
+        episode.begin_turn()?;
+        Ok(episode)
+    }
+
+    /// What the caller must supply next.
+    pub fn need(&self) -> &Need {
+        &self.need
+    }
+
+    /// All tokens so far, the prompt included.
+    pub fn tokens(&self) -> &[Token] {
+        self.trajectory.transcript.tokens()
+    }
+
+    /// All tokens so far, each with its author.
+    pub fn transcript(&self) -> &Transcript {
+        &self.trajectory.transcript
+    }
+
+    /// Takes the policy's tokens for [`Need::Tokens`]. It does nothing if the episode needs something else.
+    pub fn supply_tokens(&mut self, draws: Vec<Draw>) -> Result<(), EpisodeError> {
+        let Need::Tokens(Turn { part, .. }) = self.need else {
+            return Ok(());
+        };
+        let completion = self.record_draws(draws)?;
+        let tags = &self.protocol.tags;
+        match part {
+            Part::Free => self.take_action(tags.parse(&completion.text))?,
+            Part::Thought => {
+                self.close_guided_tag(&tags.think, &completion)?;
+                self.write_markup("\n")?;
+                self.begin_guided_action();
+            }
+            Part::Choice => self.follow_choice(&completion),
+            Part::Query => {
+                let query = self.close_guided_tag(&tags.search, &completion)?;
+                self.take_action(query.map(Action::Search))?;
+            }
+            Part::Answer => {
+                let answer = self.close_guided_tag(&tags.answer, &completion)?;
+                self.take_action(answer.map(Action::Answer))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes a search's results for [`Need::Passages`]. It does nothing if the episode needs something else.
+    pub fn supply_passages(&mut self, passages: &[Passage]) -> Result<(), EpisodeError> {
+        let Need::Passages { query } = &self.need else {
+            return Ok(());
+        };
+        self.record_search(query.clone(), passages);
+        let observation = self.protocol.observation(passages)?;
+        self.write(&observation);
+        self.next_turn()
+    }
+
+    /// Ends the episode, and returns its trajectory, which has no score yet.
+    pub fn finish(self) -> Trajectory {
+        let well_formed = self.trajectory.answer.is_some() && !self.had_format_error;
+        Trajectory { well_formed, ..self.trajectory }
+    }
+
+    /// Appends the policy's tokens to the transcript, and decodes them.
+    fn record_draws(&mut self, draws: Vec<Draw>) -> Result<Completion, EpisodeError> {
+        let codec = &self.protocol.codec;
+        let mut tokens = Vec::new();
+        let mut has_end_token = false;
+        for draw in draws {
+            if codec.is_end(draw.token) {
+                has_end_token = true;
+            } else {
+                tokens.push(draw.token);
+            }
+            self.trajectory.transcript.push_policy(draw);
+        }
+        let text = codec.decode(&tokens)?;
+        Ok(Completion { tokens, text, has_end_token })
+    }
+
+    fn record_search(&mut self, query: String, passages: &[Passage]) {
+        self.trajectory.queries.push(query);
+        self.trajectory.retrieved.push(passages.iter().map(|passage| passage.id.clone()).collect());
+    }
+
+    /// The baseline of `rollout.paste`: the passages themselves are the answer, and the policy writes nothing.
+    fn answer_with_passages(&mut self, passages: &[Passage]) -> Result<(), EpisodeError> {
+        let texts: Vec<&str> = passages.iter().map(|passage| passage.text.as_str()).collect();
+        let answer = texts.join(" ");
+        let tokens = self.protocol.codec.encode_plain(&answer)?;
+        self.write(&tokens);
+        self.trajectory.answer = non_blank(&answer);
+        Ok(())
+    }
+
+    /// Ends a turn. `action` is `None` if the turn had no valid action.
+    fn take_action(&mut self, action: Option<Action>) -> Result<(), EpisodeError> {
+        match action {
+            Some(Action::Answer(answer)) => {
+                self.trajectory.answer = Some(answer);
+                self.need = Need::Nothing;
+            }
+            // The policy did not answer in its last turn, so the episode ends without an answer.
+            _ if self.searches_left == 0 => self.need = Need::Nothing,
+            Some(Action::Search(query)) => self.need = Need::Passages { query },
+            None => {
+                self.had_format_error = true;
+                self.write(&self.protocol.reminder);
+                self.next_turn()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Uses up one search, and begins the next turn.
+    fn next_turn(&mut self) -> Result<(), EpisodeError> {
+        self.searches_left -= 1;
+        // A guided policy needs no notice, because the environment opens the answer tag for it.
+        if self.searches_left == 0 && !self.protocol.rollout.guided {
+            self.write(&self.protocol.last_turn_notice);
+        }
+        self.begin_turn()
+    }
+
+    fn begin_turn(&mut self) -> Result<(), EpisodeError> {
+        let rollout = &self.protocol.rollout;
+        if !rollout.guided {
+            self.request(Part::Free);
+        } else if rollout.thought_tokens > 0 {
+            self.write_markup(&open(&self.protocol.tags.think))?;
+            self.request(Part::Thought);
+        } else {
+            self.begin_guided_action();
+        }
+        Ok(())
+    }
+
+    /// Starts the action's opening tag. The policy chooses the action only if it may both search and answer.
+    fn begin_guided_action(&mut self) {
+        let action_tags = &self.protocol.action_tags;
+        self.write(&action_tags.shared_prefix);
+        if self.searches_left == 0 {
+            self.write(&action_tags.answer);
+            self.request(Part::Answer);
+        } else if self.required_searches_left > 0 {
+            self.required_searches_left -= 1;
+            self.write(&action_tags.search);
+            self.request(Part::Query);
+        } else {
+            self.request(Part::Choice);
+        }
+    }
+
+    /// Writes the rest of the opening tag that the policy chose with its one token, and asks for the tag's content.
+    fn follow_choice(&mut self, completion: &Completion) {
+        let action_tags = &self.protocol.action_tags;
+        if completion.tokens.first() == Some(&action_tags.search_choice()) {
+            self.write(&action_tags.search[1..]);
+            self.request(Part::Query);
+        } else {
+            self.write(&action_tags.answer[1..]);
+            self.request(Part::Answer);
+        }
+    }
+
+    /// Makes the episode wait for the policy to write `part`.
+    fn request(&mut self, part: Part) {
+        let Protocol { rollout, tags, action_tags, .. } = self.protocol;
+        let max_tokens = match part {
+            Part::Free | Part::Answer => rollout.turn_tokens,
+            Part::Thought => rollout.thought_tokens,
+            Part::Choice => 1,
+            Part::Query => rollout.query_tokens,
+        };
+        let stop_texts = match part {
+            Part::Free => vec![close(&tags.search), close(&tags.answer)],
+            Part::Thought | Part::Query | Part::Answer => vec![CLOSING_TAG_START.to_owned()],
+            Part::Choice => Vec::new(),
+        };
+        let allowed = match part {
+            Part::Choice => Some(vec![action_tags.search_choice(), action_tags.answer_choice()]),
+            _ => None,
+        };
+        self.need = Need::Tokens(Turn { part, max_tokens, allowed, stop_texts });
+    }
+
+    /// Writes whatever a guided policy left out of the closing tag. Returns the tag's content, unless it is blank.
+    fn close_guided_tag(&mut self, name: &str, completion: &Completion) -> Result<Option<String>, EpisodeError> {
+        let text = &completion.text;
+        let content_length = text.find(CLOSING_TAG_START).unwrap_or(text.len());
+        let (content, written_tag) = text.split_at(content_length);
+
+        let ran_out_of_tokens = written_tag.is_empty() && !completion.has_end_token;
+        if ran_out_of_tokens {
+            self.had_format_error = true;
+        }
+        let closing_tag = close(name);
+        if !written_tag.starts_with(&closing_tag) {
+            // If the policy began some other tag, the right one is written whole.
+            let missing_text = closing_tag.strip_prefix(written_tag).unwrap_or(&closing_tag);
+            self.write_markup(missing_text)?;
+        }
+        Ok(non_blank(content))
+    }
+
+    fn write_markup(&mut self, text: &str) -> Result<(), EpisodeError> {
+        let tokens = self.protocol.codec.encode_markup(text)?;
+        self.write(&tokens);
+        Ok(())
+    }
+
+    /// Appends tokens as the environment's, so they are not trained on.
+    fn write(&mut self, tokens: &[Token]) {
+        self.trajectory.transcript.push_environment(tokens);
+    }
+}

@@ -1,0 +1,77 @@
+//! Settings that follow from several keys of a recipe, such as a key's fallback when it is unset.
+
+use super::keys::{Dtype, ImportanceWeights, Judge, Prefetch, Recipe, Retrieval, SearchMethod, Tuning};
+use crate::reward::RewardKind;
+
+impl Retrieval {
+    /// Whether searches run over each example's own user profile, as they do when no corpus is named.
+    pub fn is_personal(&self) -> bool {
+        self.corpus.is_none() && self.index.is_none() && self.url.is_none()
+    }
+
+    /// Whether the retriever must load an embedding model. A remote retrieval server has its own.
+    pub fn needs_encoder(&self) -> bool {
+        self.method == SearchMethod::Dense && self.url.is_none()
+    }
+}
+
+impl Recipe {
+    /// The default recipe with its optional tables filled in, so that serializing it lists every key.
+    pub fn with_every_table() -> Self {
+        let mut recipe = Self::default();
+        recipe.eval.judge = Some(Judge::default());
+        recipe
+    }
+
+    /// Turns a training recipe into one that only evaluates.
+    pub fn without_training(mut self) -> Self {
+        self.warm_start.steps = 0;
+        self.train.steps = 0;
+        self.data.train = None;
+        self
+    }
+
+    /// The judge that grades evaluation answers: `eval.judge` if it is set, and otherwise `judge`.
+    pub fn eval_judge(&self) -> &Judge {
+        self.eval.judge.as_ref().unwrap_or(&self.judge)
+    }
+
+    /// `train.importance_weights`, with `auto` decided by the precision.
+    pub fn importance_weights(&self) -> ImportanceWeights {
+        match (self.train.importance_weights, self.model.dtype) {
+            (ImportanceWeights::Auto, Dtype::Bf16) => ImportanceWeights::All,
+            (ImportanceWeights::Auto, Dtype::F32) => ImportanceWeights::Stale,
+            (chosen, _) => chosen,
+        }
+    }
+
+    /// The most tokens in one step of this judge's engine.
+    pub fn judge_batch_tokens(&self, judge: &Judge) -> usize {
+        judge.batch_tokens.unwrap_or(self.actor.batch_tokens)
+    }
+
+    /// Whether the job trains every weight, rather than a LoRA adapter.
+    pub fn tunes_fully(&self) -> bool {
+        self.train.tuning == Tuning::Full
+    }
+
+    /// Whether the reward has a term of this kind.
+    pub fn uses(&self, kind: RewardKind) -> bool {
+        self.rewards.iter().any(|reward| reward.kind == kind)
+    }
+
+    /// Whether the job evaluates at all.
+    pub fn evaluates(&self) -> bool {
+        self.data.eval.is_some() && self.eval.limit != Some(0)
+    }
+
+    /// The most searches in an evaluation episode.
+    pub fn eval_searches(&self) -> usize {
+        self.eval.max_searches.unwrap_or(self.rollout.max_searches)
+    }
+
+    /// Whether the job calls the retriever, in training or in evaluation.
+    pub fn searches(&self) -> bool {
+        self.rollout.max_searches > 0 || self.eval_searches() > 0 || self.rollout.prefetch != Prefetch::None
+    }
+}
