@@ -1,12 +1,13 @@
-//! Finds repeated ids in 16 bytes each, so that a corpus of tens of millions can be checked.
+//! Finds repeated ids. Each id takes 16 bytes, so that a corpus of tens of millions of passages can be checked.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
 use sha2::{Digest, Sha256};
 
-use crate::row::Parsed;
+use crate::error::ParseResult;
 
+/// The first 12 bytes of a text's SHA-256.
 pub(crate) type Fingerprint = [u8; 12];
 
 pub(crate) fn fingerprint(text: &str) -> Fingerprint {
@@ -14,17 +15,25 @@ pub(crate) fn fingerprint(text: &str) -> Fingerprint {
     std::array::from_fn(|index| digest[index])
 }
 
+/// The ids that a file has used so far.
 #[derive(Default)]
-pub(crate) struct Ids(HashMap<Fingerprint, u32>);
+pub(crate) struct SeenIds {
+    row_by_id: HashMap<Fingerprint, u32>,
+}
 
-impl Ids {
-    pub fn claim(&mut self, id: &str, row: usize) -> Parsed<()> {
-        match self.0.entry(fingerprint(id)) {
-            Entry::Occupied(first) => Err(format!("the id {id:?} is also that of row {}", first.get())),
+impl SeenIds {
+    /// Records an id. If it was used before, the error names the row that used it.
+    pub fn insert(&mut self, id: &str, row_number: usize) -> ParseResult<()> {
+        match self.row_by_id.entry(fingerprint(id)) {
+            Entry::Occupied(earlier) => Err(format!("the id {id:?} is also that of row {}", earlier.get())),
             Entry::Vacant(slot) => {
-                slot.insert(row.try_into().unwrap_or(u32::MAX));
+                slot.insert(u32::try_from(row_number).unwrap_or(u32::MAX));
                 Ok(())
             }
         }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.row_by_id.is_empty()
     }
 }

@@ -1,42 +1,30 @@
 //! Reads data sets, corpora, responses and recipes into `forage-core`'s types.
+//!
+//! A file is read in two stages. `source` streams its rows as JSON values, whether it holds JSON, JSON Lines, Parquet
+//! or a table. Then `formats`, `corpus` or `responses` turns each row into examples, passages or responses.
 
 mod corpus;
+mod error;
+mod example_file;
 mod formats;
 mod ids;
 mod notes;
 mod recipe;
 mod responses;
 mod row;
-mod shelf;
 mod source;
 pub mod synthetic;
 
-use std::path::{Path, PathBuf};
-
 pub use corpus::{for_each_passage, read_corpus};
+pub use error::DataError;
+pub use example_file::{ExampleEntry, ExampleFile};
 pub use formats::{for_each_example, read_examples};
 pub use notes::read_profile;
 pub use recipe::{LONGEST_ANCESTRY, RecipeSource, dotted_keys, load_recipe, parse_toml, resolve_path, suggestion};
 pub use responses::{read_responses, read_scores};
-pub use shelf::{Shelf, ShelfEntry};
 pub use source::{DEEPEST_NESTING, LARGEST_ROW, file_sha256, read_text};
 
-/// What is wrong with a file, and where.
-#[derive(Debug, thiserror::Error)]
-#[error("{}: {}{cause}", path.display(), row.map(|row| format!("row {row}: ")).unwrap_or_default())]
-pub struct DataError {
-    pub path: PathBuf,
-    /// Counted from 1.
-    pub row: Option<usize>,
-    pub cause: String,
-}
-
-impl DataError {
-    pub fn in_file(path: &Path, cause: impl ToString) -> Self {
-        Self { path: path.to_owned(), row: None, cause: cause.to_string() }
-    }
-
-    pub fn in_row(path: &Path, row: usize, cause: impl ToString) -> Self {
-        Self { row: Some(row), ..Self::in_file(path, cause) }
-    }
-}
+/// The name of the first release.
+pub type Shelf = ExampleFile;
+/// The name of the first release.
+pub type ShelfEntry = ExampleEntry;

@@ -1,4 +1,4 @@
-//! LaMP-QA's files of responses and of scores. The layout of the responses serves every data set.
+//! Reads saved responses and saved scores, in LaMP-QA's layouts. The responses may answer any data set.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -6,62 +6,91 @@ use std::path::Path;
 use forage_core::evaluation::Response;
 use serde_json::{Value, json};
 
-use crate::DataError;
-use crate::ids::Ids;
-use crate::row::{Parsed, Row, text};
+use crate::error::{DataError, ParseResult};
+use crate::ids::SeenIds;
+use crate::row::{Row, into_text};
 use crate::source::{Nesting, for_each_row};
 
-/// Reads `{id: [{output}]}`, `{id: text}`, or rows of `{id, output}`.
+/// Reads responses by their example's id, from `{id: [{output}]}`, `{id: text}`, or rows of `{id, output}`.
 pub fn read_responses(path: &Path) -> Result<BTreeMap<String, Response>, DataError> {
-    let (mut responses, mut ids) = (BTreeMap::new(), Ids::default());
-    for_each_row(path, Nesting::ById, |value, number| {
+    let mut responses = BTreeMap::new();
+    let mut ids = SeenIds::default();
+    for_each_row(path, Nesting::ById, |value, row_number| {
         let mut row = Row::new(value)?;
-        let id = row.required(&["id"])?;
-        ids.claim(&id, number)?;
-        let entry = if row.has("entry") { entry(row.take(&["entry"])?.map(|(_, entry)| entry)) } else { Ok(row) };
-        let response = entry.and_then(response).map_err(|cause| format!("id {id:?}: {cause}"))?;
+        let id = row.required_text(&["id"])?;
+        ids.insert(&id, row_number)?;
+
+        // A file that is keyed by id arrives as rows of `{id, entry}`.
+        let fields = if row.has("entry") {
+            let entry = row.take(&["entry"])?.map_or(Value::Null, |field| field.value);
+            entry_to_row(entry)
+        } else {
+            Ok(row)
+        };
+        let response = fields.and_then(read_response).map_err(|cause| format!("id {id:?}: {cause}"))?;
         responses.insert(id, response);
         Ok(())
     })?;
     Ok(responses)
 }
 
-fn entry(value: Option<Value>) -> Parsed<Row> {
-    match value.unwrap_or_default() {
+/// An entry is an object with the response's fields, the bare output, or a list with one of those.
+fn entry_to_row(entry: Value) -> ParseResult<Row> {
+    match entry {
         Value::Array(list) if list.len() > 1 => Err(format!("it has {} responses, and only one can count", list.len())),
-        Value::Array(mut list) => entry(list.pop()),
-        object @ Value::Object(_) => Row::new(object),
+        Value::Array(mut list) => entry_to_row(list.pop().unwrap_or(Value::Null)),
+        Value::Object(_) => Row::new(entry),
         output => Row::new(json!({"output": output})),
     }
 }
 
-fn response(mut row: Row) -> Parsed<Response> {
-    let searches = |row: &mut Row| row.list(&["retrieved"], |ids, _| Row::new(json!({"ids": ids}))?.texts(&["ids"]));
-    Ok(Response {
-        output: row.present(&["output", "answer", "response"])?,
-        queries: row.has_list("queries").then(|| row.list(&["queries"], |query, _| text(query))).transpose()?,
-        retrieved: row.has_list("retrieved").then(|| searches(&mut row)).transpose()?,
-        well_formed: row
-            .take(&["well_formed"])?
-            .map(|(_, value)| value.as_bool().ok_or("`well_formed` must be true or false"))
-            .transpose()?,
-    })
+fn read_response(mut row: Row) -> ParseResult<Response> {
+    let output = row.text_or_blank(&["output", "answer", "response"])?;
+
+    let mut queries = None;
+    if row.has_list("queries") {
+        queries = Some(row.list(&["queries"], |query, _| into_text(query))?);
+    }
+    let mut retrieved = None;
+    if row.has_list("retrieved") {
+        retrieved = Some(row.list(&["retrieved"], |ids, _| read_passage_ids(ids))?);
+    }
+    let mut well_formed = None;
+    if let Some(field) = row.take(&["well_formed"])? {
+        well_formed = Some(field.value.as_bool().ok_or("`well_formed` must be true or false")?);
+    }
+    Ok(Response { output, queries, retrieved, well_formed })
 }
 
-/// Each question's rubric score, from `{per_question_scores: [{id, score}]}`.
+/// The ids of the passages that one search returned.
+fn read_passage_ids(ids: Value) -> ParseResult<Vec<String>> {
+    Row::new(json!({"ids": ids}))?.texts(&["ids"])
+}
+
+/// Reads each question's rubric score by its id, from `{per_question_scores: [{id, score}]}`.
 pub fn read_scores(path: &Path) -> Result<BTreeMap<String, f64>, DataError> {
-    let (mut scores, mut ids) = (BTreeMap::new(), Ids::default());
-    for_each_row(path, Nesting::Conversations, |value, number| {
-        let questions = Row::new(value)?.rows(&["per_question_scores"], |mut question, _| {
-            let score = question.required(&["score"])?.trim().parse().ok().filter(|score| (0.0..=1.0).contains(score));
-            Ok((question.required(&["id"])?, score.ok_or("`score` must be a number from 0 to 1")?))
-        })?;
+    let mut scores = BTreeMap::new();
+    let mut ids = SeenIds::default();
+    for_each_row(path, Nesting::Conversations, |value, row_number| {
+        let questions = Row::new(value)?.objects(&["per_question_scores"], read_score)?;
         if questions.is_empty() {
             return Err("`per_question_scores` is missing or empty".into());
         }
-        questions.iter().try_for_each(|(id, _)| ids.claim(id, number))?;
-        scores.extend(questions);
+        for (id, score) in questions {
+            ids.insert(&id, row_number)?;
+            scores.insert(id, score);
+        }
         Ok(())
     })?;
     Ok(scores)
+}
+
+/// One question's id and score.
+fn read_score(mut question: Row) -> ParseResult<(String, f64)> {
+    let score = question.required_text(&["score"])?;
+    let id = question.required_text(&["id"])?;
+    match score.trim().parse() {
+        Ok(score) if (0.0..=1.0).contains(&score) => Ok((id, score)),
+        _ => Err("`score` must be a number from 0 to 1".into()),
+    }
 }

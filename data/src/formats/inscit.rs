@@ -1,41 +1,60 @@
-//! INSCIT: a row is a conversation, whose turns have one or two labelled responses with their evidence.
+//! Reads INSCIT. A row is a conversation, and each turn has one or two labelled responses with their evidence.
 
 use forage_core::example::{Example, Passage};
 
-use super::{conversation_so_far, distinct};
-use crate::corpus::titled;
-use crate::row::{Parsed, Row};
+use super::common::{Conversation, distinct, read_conversation, with_title};
+use crate::error::ParseResult;
+use crate::row::Row;
 
-pub(super) fn read(mut row: Row, number: usize) -> Parsed<Vec<Example>> {
-    let conversation = row.optional(&["conv_id", "id"])?.unwrap_or_else(|| number.to_string());
-    row.rows(&["turns"], |mut turn, index| {
-        let (history, question) = conversation_so_far(&mut turn, "context")?;
-        let labels = turn.rows(&["labels"], |mut label, _| {
-            let evidence = label.rows(&["evidence"], |mut passage, _| passage.required(&["passage_id"]))?;
-            Ok((label.optional(&["response"])?, evidence))
-        })?;
-        let (answers, evidence): (Vec<_>, Vec<_>) = labels.into_iter().unzip();
-        Ok(Example {
-            id: format!("{conversation}_{}", index + 1),
-            question,
-            history,
-            answers: answers.into_iter().flatten().collect(),
-            gold_passages: distinct(evidence.into_iter().flatten()),
-            ..Example::default()
-        })
+/// One reference response to a turn.
+struct Label {
+    response: Option<String>,
+    /// The ids of the passages that support the response.
+    evidence: Vec<String>,
+}
+
+/// An example for each turn of the conversation.
+pub(super) fn read_examples(mut row: Row, row_number: usize) -> ParseResult<Vec<Example>> {
+    let conversation_id = row.optional_text(&["conv_id", "id"])?.unwrap_or_else(|| row_number.to_string());
+    row.list(&["turns"], |turn, index| {
+        let id = format!("{conversation_id}_{}", index + 1);
+        read_turn(Row::new(turn)?, id)
     })
 }
 
-/// The evidence of every label, with repeats.
-pub(crate) fn passages(mut row: Row) -> Parsed<Vec<Passage>> {
-    let passage = |mut passage: Row, _| {
-        let title = passage.texts(&["passage_titles"])?.join(" / ");
-        Ok(Passage {
-            id: passage.required(&["passage_id"])?,
-            text: titled(&title, passage.present(&["passage_text"])?),
-        })
-    };
-    let of_turn =
-        |mut turn: Row, _| Ok(turn.rows(&["labels"], |mut label, _| label.rows(&["evidence"], passage))?.concat());
-    Ok(row.rows(&["turns"], of_turn)?.concat())
+fn read_turn(mut turn: Row, id: String) -> ParseResult<Example> {
+    let Conversation { history, question } = read_conversation(&mut turn, "context")?;
+    let mut answers = Vec::new();
+    let mut evidence = Vec::new();
+    for label in turn.objects(&["labels"], read_label)? {
+        if let Some(response) = label.response {
+            answers.push(response);
+        }
+        evidence.extend(label.evidence);
+    }
+    Ok(Example { id, question, history, answers, gold_passages: distinct(evidence), ..Example::default() })
+}
+
+fn read_label(mut label: Row) -> ParseResult<Label> {
+    let evidence = label.objects(&["evidence"], |mut passage| passage.required_text(&["passage_id"]))?;
+    let response = label.optional_text(&["response"])?;
+    Ok(Label { response, evidence })
+}
+
+/// The evidence of every label in the conversation. A passage that several labels cite is repeated.
+pub(crate) fn read_passages(mut row: Row) -> ParseResult<Vec<Passage>> {
+    let passages_by_turn = row.objects(&["turns"], read_turn_passages)?;
+    Ok(passages_by_turn.concat())
+}
+
+fn read_turn_passages(mut turn: Row) -> ParseResult<Vec<Passage>> {
+    let passages_by_label = turn.objects(&["labels"], |mut label| label.objects(&["evidence"], read_passage))?;
+    Ok(passages_by_label.concat())
+}
+
+fn read_passage(mut passage: Row) -> ParseResult<Passage> {
+    let title = passage.texts(&["passage_titles"])?.join(" / ");
+    let id = passage.required_text(&["passage_id"])?;
+    let text = passage.text_or_blank(&["passage_text"])?;
+    Ok(Passage { id, text: with_title(&title, text) })
 }

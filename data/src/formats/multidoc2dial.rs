@@ -1,87 +1,126 @@
-//! MultiDoc2Dial: dialogues whose turns cite spans, and documents whose sections are the passages.
+//! Reads MultiDoc2Dial. Its dialogues cite spans of documents, and each section of a document is one passage.
 
 use forage_core::example::{Example, Passage, Role, Utterance, spans_id};
 
-use super::{distinct, role};
-use crate::corpus::titled;
-use crate::row::{Parsed, Row};
+use super::common::{distinct, parse_role, with_title};
+use crate::error::ParseResult;
+use crate::row::{Row, is_blank};
 
+/// One turn of a dialogue.
 struct Turn {
     id: String,
     utterance: Utterance,
-    spans: Vec<String>,
+    cited_spans: Vec<String>,
 }
 
-/// Roles need not alternate: an example is a user's turn that an agent's follows.
-pub(super) fn read(mut row: Row) -> Parsed<Vec<Example>> {
-    let (dialogue, domain) = (row.required(&["dial_id"])?, row.optional(&["domain"])?);
+/// An example for each user's turn that an agent's turn directly follows. The speakers need not alternate.
+pub(super) fn read_examples(mut row: Row) -> ParseResult<Vec<Example>> {
+    let dialogue_id = row.required_text(&["dial_id"])?;
+    let domain = row.optional_text(&["domain"])?;
     if !row.has("turns") {
         return Err("`turns` is missing".into());
     }
-    let turns = row.rows(&["turns"], turn)?;
-    let answered = turns
-        .windows(2)
-        .enumerate()
-        .filter(|(_, pair)| pair[0].utterance.role == Role::User && pair[1].utterance.role == Role::Assistant);
-    let examples = answered.map(|(index, pair)| Example {
-        id: format!("{dialogue}_{}", pair[0].id),
-        question: pair[0].utterance.text.clone(),
-        history: turns[..index].iter().map(|turn| turn.utterance.clone()).collect(),
-        answers: Some(pair[1].utterance.text.clone()).filter(|text| !text.trim().is_empty()).into_iter().collect(),
-        gold_passages: pair[1].spans.clone(),
-        domain: domain.clone(),
-        ..Example::default()
-    });
-    Ok(examples.collect())
+    let turns = row.list(&["turns"], |turn, index| read_turn(Row::new(turn)?, index))?;
+
+    let mut examples = Vec::new();
+    for (index, question) in turns.iter().enumerate() {
+        let Some(reply) = turns.get(index + 1) else { break };
+        if question.utterance.role != Role::User || reply.utterance.role != Role::Assistant {
+            continue;
+        }
+        let answer = &reply.utterance.text;
+        examples.push(Example {
+            id: format!("{dialogue_id}_{}", question.id),
+            question: question.utterance.text.clone(),
+            history: turns[..index].iter().map(|turn| turn.utterance.clone()).collect(),
+            answers: if is_blank(answer) { Vec::new() } else { vec![answer.clone()] },
+            gold_passages: reply.cited_spans.clone(),
+            domain: domain.clone(),
+            ..Example::default()
+        });
+    }
+    Ok(examples)
 }
 
-fn turn(mut row: Row, index: usize) -> Parsed<Turn> {
-    let span = |mut cited: Row, _| Ok(spans_id(&cited.required(&["doc_id"])?, &[cited.required(&["id_sp"])?]));
-    Ok(Turn {
-        id: row.optional(&["turn_id"])?.unwrap_or_else(|| (index + 1).to_string()),
-        utterance: Utterance { role: role(&row.required(&["role"])?)?, text: row.present(&["utterance"])? },
-        spans: distinct(row.rows(&["references"], span)?),
-    })
+fn read_turn(mut row: Row, index: usize) -> ParseResult<Turn> {
+    let id = row.optional_text(&["turn_id"])?.unwrap_or_else(|| (index + 1).to_string());
+    let role = parse_role(&row.required_text(&["role"])?)?;
+    let text = row.text_or_blank(&["utterance"])?;
+    let cited_spans = distinct(row.objects(&["references"], read_reference)?);
+    Ok(Turn { id, utterance: Utterance { role, text }, cited_spans })
 }
 
+/// The id of the span that a reference cites.
+fn read_reference(mut reference: Row) -> ParseResult<String> {
+    let document_id = reference.required_text(&["doc_id"])?;
+    let span_id = reference.required_text(&["id_sp"])?;
+    Ok(spans_id(&document_id, &[span_id]))
+}
+
+/// A short piece of a document.
 struct Span {
     id: String,
-    section: String,
-    heading: Option<String>,
     text: String,
+    section_id: String,
+    section_heading: Option<String>,
     section_text: Option<String>,
 }
 
-/// A document's sections. Each id lists the section's spans, so that a cited span finds it without this file.
-pub(crate) fn passages(mut row: Row) -> Parsed<Vec<Passage>> {
-    let (document, title) = (row.required(&["doc_id"])?, row.optional(&["title"])?);
-    let mut spans = if row.has_list("spans") {
-        row.rows(&["spans"], |row, _| span(row, None))?
-    } else {
-        row.within("spans", |spans| spans.into_entries().map(|(id, value)| span(Row::new(value)?, Some(id))).collect())?
-    };
-    // A tool that sorts keys puts span 10 before span 2.
-    spans.sort_by(|left, right| (left.id.len(), &left.id).cmp(&(right.id.len(), &right.id)));
-    let sections = distinct(spans.iter().map(|span| span.section.clone())).into_iter().map(|section| {
-        let own: Vec<&Span> = spans.iter().filter(|span| span.section == section).collect();
-        let joined = || own.iter().map(|span| span.text.as_str()).collect::<String>();
-        let headings = distinct(title.iter().chain(&own[0].heading).cloned()).join(" / ");
-        Passage {
-            id: spans_id(&document, &own.iter().map(|span| span.id.clone()).collect::<Vec<_>>()),
-            text: titled(&headings, own[0].section_text.clone().unwrap_or_else(joined)),
-        }
-    });
-    Some(sections.collect::<Vec<_>>())
-        .filter(|sections| !sections.is_empty())
-        .ok_or("`spans` is missing or empty".into())
+/// A passage for each section of a document.
+pub(crate) fn read_passages(mut row: Row) -> ParseResult<Vec<Passage>> {
+    let document_id = row.required_text(&["doc_id"])?;
+    let title = row.optional_text(&["title"])?;
+    let spans = read_spans(&mut row)?;
+    if spans.is_empty() {
+        return Err("`spans` is missing or empty".into());
+    }
+
+    let mut passages = Vec::new();
+    for section_id in distinct(spans.iter().map(|span| span.section_id.clone())) {
+        let section: Vec<&Span> = spans.iter().filter(|span| span.section_id == section_id).collect();
+        passages.push(section_to_passage(&document_id, title.as_ref(), &section));
+    }
+    Ok(passages)
 }
 
-fn span(mut row: Row, key: Option<String>) -> Parsed<Span> {
+/// The passage's id lists the section's spans. So a cited span can be matched to its passage by the ids alone.
+fn section_to_passage(document_id: &str, title: Option<&String>, spans: &[&Span]) -> Passage {
+    let span_ids: Vec<String> = spans.iter().map(|span| span.id.clone()).collect();
+    let first_span = spans[0];
+    let headings = distinct([title, first_span.section_heading.as_ref()].into_iter().flatten().cloned());
+    let text = match &first_span.section_text {
+        Some(text) => text.clone(),
+        None => spans.iter().map(|span| span.text.as_str()).collect(),
+    };
+    Passage { id: spans_id(document_id, &span_ids), text: with_title(&headings.join(" / "), text) }
+}
+
+/// A document's spans in order, from a list or from an object that is keyed by their ids.
+fn read_spans(document: &mut Row) -> ParseResult<Vec<Span>> {
+    let mut spans = if document.has_list("spans") {
+        document.objects(&["spans"], |span| read_span(span, None))?
+    } else {
+        document.object("spans", read_spans_by_id)?
+    };
+    // A tool that sorts keys as text puts span 10 before span 2. Comparing lengths first restores the numeric order.
+    spans.sort_by(|left, right| left.id.len().cmp(&right.id.len()).then_with(|| left.id.cmp(&right.id)));
+    Ok(spans)
+}
+
+fn read_spans_by_id(object: Row) -> ParseResult<Vec<Span>> {
+    let mut spans = Vec::new();
+    for (id, value) in object.into_fields() {
+        spans.push(read_span(Row::new(value)?, Some(id))?);
+    }
+    Ok(spans)
+}
+
+fn read_span(mut row: Row, default_id: Option<String>) -> ParseResult<Span> {
     Ok(Span {
-        id: row.optional(&["id_sp"])?.or(key).ok_or("`id_sp` is missing")?,
-        section: row.required(&["id_sec"])?,
-        heading: row.optional(&["title"])?,
-        text: row.optional(&["text_sp"])?.unwrap_or_default(),
-        section_text: row.optional(&["text_sec"])?,
+        id: row.optional_text(&["id_sp"])?.or(default_id).ok_or("`id_sp` is missing")?,
+        section_id: row.required_text(&["id_sec"])?,
+        section_heading: row.optional_text(&["title"])?,
+        text: row.optional_text(&["text_sp"])?.unwrap_or_default(),
+        section_text: row.optional_text(&["text_sec"])?,
     })
 }

@@ -1,24 +1,42 @@
-//! QReCC, its SCAI variant, and TopiOCQA: a row is one turn of a conversation.
+//! Reads QReCC, its SCAI variant, and TopiOCQA. A row is one turn of a conversation.
 
-use forage_core::example::{Example, Role, Utterance};
+use forage_core::example::{Example, Role};
 
-use super::distinct;
-use crate::row::{Parsed, Row, text};
+use super::common::{alternate_speakers, distinct};
+use crate::error::ParseResult;
+use crate::row::{Row, into_text};
 
-pub(super) fn read(mut row: Row) -> Parsed<Example> {
-    let role = |index: usize| if index.is_multiple_of(2) { Role::User } else { Role::Assistant };
-    let id = format!("{}_{}", row.required(&["Conversation_no"])?, row.required(&["Turn_no"])?);
-    let answer = row.optional(&["Truth_answer", "Answer"])?;
-    let other_answers = row.rows(&["Additional_answers"], |mut other, _| other.optional(&["Answer"]))?;
-    let mut gold_passages = row.texts(&["Truth_passages"])?;
-    gold_passages.extend(row.within("Gold_passage", |mut passage| passage.optional(&["id"]))?);
+pub(super) fn read_example(mut row: Row) -> ParseResult<Example> {
+    let conversation_number = row.required_text(&["Conversation_no"])?;
+    let turn_number = row.required_text(&["Turn_no"])?;
+    let answers = read_answers(&mut row)?;
+    let gold_passages = read_gold_passages(&mut row)?;
+    let question = row.required_text(&["Question"])?;
+    let context = row.list(&["Context"], |value, _| into_text(value))?;
+    let rewrite = row.optional_text(&["Truth_rewrite", "Rewrite"])?;
     Ok(Example {
-        id,
-        question: row.required(&["Question"])?,
-        history: row.list(&["Context"], |value, index| Ok(Utterance { role: role(index), text: text(value)? }))?,
-        answers: distinct(answer.into_iter().chain(other_answers.into_iter().flatten())),
-        rewrite: row.optional(&["Truth_rewrite", "Rewrite"])?,
+        id: format!("{conversation_number}_{turn_number}"),
+        question,
+        history: alternate_speakers(context, Role::User),
+        answers,
+        rewrite,
         gold_passages,
         ..Example::default()
     })
+}
+
+/// The main answer, followed by TopiOCQA's additional ones.
+fn read_answers(row: &mut Row) -> ParseResult<Vec<String>> {
+    let mut answers = vec![row.optional_text(&["Truth_answer", "Answer"])?];
+    answers.extend(row.objects(&["Additional_answers"], |mut additional| additional.optional_text(&["Answer"]))?);
+    Ok(distinct(answers.into_iter().flatten()))
+}
+
+/// SCAI's QReCC has a list of ids in `Truth_passages`. TopiOCQA has one object in `Gold_passage`.
+fn read_gold_passages(row: &mut Row) -> ParseResult<Vec<String>> {
+    let mut ids = row.texts(&["Truth_passages"])?;
+    if let Some(id) = row.object("Gold_passage", |mut passage| passage.optional_text(&["id"]))? {
+        ids.push(id);
+    }
+    Ok(ids)
 }

@@ -1,4 +1,17 @@
-//! Streams the rows of a JSON array, of JSON Lines, or of the objects that some data sets wrap their rows in.
+//! Streams the rows of a JSON array, of JSON Lines, or of the objects in which some data sets wrap their rows.
+//!
+//! A file is a series of top-level values. Each has one of these shapes:
+//!
+//! | shape | used by | rows |
+//! | --- | --- | --- |
+//! | `[row, ...]` | most data sets | each item |
+//! | `{field: value, ...}` | JSON Lines | the object itself |
+//! | `{conv_id: conversation, ...}` | INSCIT | each conversation |
+//! | `{"dial_data": {domain: [dialogue, ...]}}` | MultiDoc2Dial | each dialogue |
+//! | `{"doc_data": {domain: {doc_id: document}}}` | MultiDoc2Dial | each document |
+//! | `{id: response, ...}` | saved responses | `{id, entry: response}` for each |
+//!
+//! One top-level value can be larger than memory, so serde visitors walk through it and pass on each row as it ends.
 
 use std::fmt;
 use std::io::BufRead;
@@ -6,131 +19,206 @@ use std::io::BufRead;
 use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, json};
 
-use super::limit::Budget;
-use super::value::{Strict, insert_once};
-use super::{Nesting, Rows};
-use crate::row::Parsed;
+use super::limits::ByteCounter;
+use super::sink::{ReadError, RowSink};
+use super::strict_json::{StrictValue, insert_once};
 
-pub(super) fn read(text: impl BufRead, budget: &Budget, nesting: Nesting, rows: &mut Rows) -> Parsed<()> {
-    let mut json = serde_json::Deserializer::from_reader(text);
-    let mut sink = Sink { rows, budget, nesting, refusal: None };
-    // `end` only looks ahead, so it can be asked after every value.
-    let outcome = loop {
-        match json.end() {
-            Err(more) if more.is_syntax() => {}
-            end => break end,
-        }
-        if let Err(error) = (Walk { sink: &mut sink, level: Level::Top }).deserialize(&mut json) {
-            break Err(error);
-        }
-    };
-    outcome.map_err(|error| match sink.refusal {
-        Some(refusal) => refusal,
+/// Says which top-level objects wrap many rows. Any other top-level object is one row itself.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Nesting {
+    /// The objects of INSCIT and MultiDoc2Dial wrap rows.
+    Conversations,
+    /// Every object wraps rows, unless it has an `id` field. Each of its entries becomes the row `{id, entry}`.
+    ById,
+}
+
+pub(super) fn read(
+    text: impl BufRead,
+    row_bytes: &ByteCounter,
+    nesting: Nesting,
+    sink: &mut RowSink,
+) -> Result<(), ReadError> {
+    let mut stream = RowStream { sink, row_bytes, nesting, sink_error: None };
+    let Err(error) = walk_top_level_values(text, &mut stream) else { return Ok(()) };
+    let cause = match stream.sink_error {
+        Some(cause) => cause,
         None if error.is_eof() => format!("the file ends too soon, at line {}", error.line()),
         None if error.is_syntax() => format!("not valid JSON: {error}"),
         None => error.to_string(),
-    })
+    };
+    Err(ReadError::Row(cause))
 }
 
-struct Sink<'a, 'b> {
-    rows: &'a mut Rows<'b>,
-    budget: &'a Budget,
-    nesting: Nesting,
-    /// The visitor's own error, which needs no line and column.
-    refusal: Option<String>,
-}
-
-impl Sink<'_, '_> {
-    /// `context` is what the row's place in the file says about it.
-    fn accept<E: Error>(&mut self, mut row: Value, context: &[(&str, &str)]) -> Result<(), E> {
-        if let Some(fields) = row.as_object_mut() {
-            for &(key, value) in context {
-                fields.entry(key).or_insert_with(|| value.into());
-            }
+fn walk_top_level_values(text: impl BufRead, stream: &mut RowStream) -> serde_json::Result<()> {
+    let mut deserializer = serde_json::Deserializer::from_reader(text);
+    loop {
+        // `end` reports a syntax error if any text is left. It does not consume that text, so parsing can go on.
+        let has_more = match deserializer.end() {
+            Ok(()) => false,
+            Err(error) if error.is_syntax() => true,
+            Err(error) => return Err(error),
+        };
+        if !has_more {
+            return Ok(());
         }
-        self.budget.renew();
-        self.rows.accept(row).map_err(|cause| E::custom(self.refusal.insert(cause)))
+        Walker { stream, level: Level::Top }.deserialize(&mut deserializer)?;
     }
 }
 
+/// The state that lasts for the whole file.
+struct RowStream<'a, 'sink> {
+    sink: &'a mut RowSink<'sink>,
+    row_bytes: &'a ByteCounter,
+    nesting: Nesting,
+    /// Why the sink refused a row. It is kept here, because serde_json would add a line and a column to the message.
+    sink_error: Option<String>,
+}
+
+impl RowStream<'_, '_> {
+    /// Passes a row on to the sink.
+    fn emit<E: Error>(&mut self, row: Value) -> Result<(), E> {
+        self.row_bytes.reset();
+        if let Err(cause) = self.sink.push(row) {
+            let error = E::custom(&cause);
+            self.sink_error = Some(cause);
+            return Err(error);
+        }
+        Ok(())
+    }
+
+    /// Walks a top-level object. Only its contents show whether it is one row or wraps many.
+    fn walk_top_level_object<'de, A: MapAccess<'de>>(&mut self, mut object: A) -> Result<(), A::Error> {
+        let rows_before = self.sink.rows_accepted();
+        // The entries that were not recognised as rows when they were read.
+        let mut fields = Map::new();
+
+        while let Some(key) = object.next_key::<String>()? {
+            if key.eq_ignore_ascii_case("dial_data") || key.eq_ignore_ascii_case("doc_data") {
+                object.next_value_seed(Walker { stream: self, level: Level::Domains })?;
+                continue;
+            }
+            let mut value = object.next_value_seed(StrictValue::default().nested()?)?;
+            match self.nesting {
+                Nesting::Conversations if is_conversation(&value) => {
+                    set_default_field(&mut value, "conv_id", &key);
+                    self.emit(value)?;
+                }
+                Nesting::ById if fields.is_empty() && is_response(&value) => self.emit(entry_row(key, value))?,
+                _ => insert_once(&mut fields, key, value).map_err(A::Error::custom)?,
+            }
+        }
+
+        let wrapped_rows = self.sink.rows_accepted() > rows_before;
+        let has_id = fields.keys().any(|key| key.eq_ignore_ascii_case("id"));
+        match self.nesting {
+            Nesting::ById if wrapped_rows || !has_id => {
+                for (id, entry) in fields {
+                    self.emit(entry_row(id, entry))?;
+                }
+                Ok(())
+            }
+            Nesting::Conversations if wrapped_rows => check_no_conversation_is_left(&fields),
+            _ => self.emit(Value::Object(fields)),
+        }
+    }
+}
+
+/// Where in the file a list or an object lies.
 #[derive(Clone, Copy)]
 enum Level<'a> {
     Top,
-    /// MultiDoc2Dial's `{domain: …}`.
+    /// MultiDoc2Dial's object with an entry for each domain.
     Domains,
-    /// One domain's list of dialogues, or its documents by id.
+    /// The named domain's list of dialogues, or its object of documents by id.
     Domain(&'a str),
 }
 
-struct Walk<'a, 'b, 'c> {
-    sink: &'a mut Sink<'b, 'c>,
+/// The serde visitor of one list or object that may hold rows.
+struct Walker<'a, 'stream, 'sink> {
+    stream: &'a mut RowStream<'stream, 'sink>,
     level: Level<'a>,
 }
 
-impl<'de> DeserializeSeed<'de> for Walk<'_, '_, '_> {
+impl<'de> DeserializeSeed<'de> for Walker<'_, '_, '_> {
     type Value = ();
 
-    fn deserialize<Source: Deserializer<'de>>(self, source: Source) -> Result<(), Source::Error> {
-        source.deserialize_any(self)
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
-impl<'de> Visitor<'de> for Walk<'_, '_, '_> {
+impl<'de> Visitor<'de> for Walker<'_, '_, '_> {
     type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("an object or a list")
     }
 
-    fn visit_seq<List: SeqAccess<'de>>(self, mut list: List) -> Result<(), List::Error> {
-        let domain = if let Level::Domain(domain) = self.level { Some(("domain", domain)) } else { None };
-        while let Some(row) = list.next_element_seed(Strict::default())? {
-            self.sink.accept(row, domain.as_slice())?;
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<(), A::Error> {
+        while let Some(mut row) = list.next_element_seed(StrictValue::default())? {
+            if let Level::Domain(domain) = self.level {
+                set_default_field(&mut row, "domain", domain);
+            }
+            self.stream.emit(row)?;
         }
         Ok(())
     }
 
-    fn visit_map<Object: MapAccess<'de>>(self, mut object: Object) -> Result<(), Object::Error> {
-        let Self { sink, level } = self;
-        let (rows_before, mut fields) = (sink.rows.done, Map::new());
-        while let Some(key) = object.next_key::<String>()? {
-            let holds_domains = ["dial_data", "doc_data"].iter().any(|name| key.eq_ignore_ascii_case(name));
-            match level {
-                Level::Domains => object.next_value_seed(Walk { sink, level: Level::Domain(&key) })?,
-                Level::Domain(domain) => {
-                    sink.accept(object.next_value_seed(Strict::default())?, &[("domain", domain), ("doc_id", &key)])?;
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<(), A::Error> {
+        match self.level {
+            Level::Top => self.stream.walk_top_level_object(object)?,
+            Level::Domains => {
+                while let Some(domain) = object.next_key::<String>()? {
+                    object.next_value_seed(Walker { stream: self.stream, level: Level::Domain(&domain) })?;
                 }
-                Level::Top if holds_domains => object.next_value_seed(Walk { sink, level: Level::Domains })?,
-                Level::Top => match (sink.nesting, object.next_value_seed(Strict::default().deeper()?)?) {
-                    (Nesting::Conversations, value) if is_conversation(&value) => {
-                        sink.accept(value, &[("conv_id", &key)])?;
-                    }
-                    (Nesting::ById, value) if fields.is_empty() && (value[0].is_object() || value.is_object()) => {
-                        sink.accept(json!({"id": key, "entry": value}), &[])?;
-                    }
-                    (_, value) => insert_once(&mut fields, key, value)?,
-                },
+            }
+            Level::Domain(domain) => {
+                while let Some(doc_id) = object.next_key::<String>()? {
+                    let mut document = object.next_value_seed(StrictValue::default())?;
+                    set_default_field(&mut document, "domain", domain);
+                    set_default_field(&mut document, "doc_id", &doc_id);
+                    self.stream.emit(document)?;
+                }
             }
         }
-        let held_rows = sink.rows.done > rows_before;
-        match (level, sink.nesting) {
-            (Level::Domains | Level::Domain(_), _) => Ok(()),
-            (_, Nesting::ById) if held_rows || !fields.keys().any(|key| key.eq_ignore_ascii_case("id")) => {
-                fields.into_iter().try_for_each(|(id, entry)| sink.accept(json!({"id": id, "entry": entry}), &[]))
-            }
-            _ if !held_rows => sink.accept(fields.into(), &[]),
-            // A version number beside the conversations is harmless, but a conversation must not be passed over.
-            _ => match fields.iter().find(|(_, value)| value.is_object()) {
-                Some((key, _)) => Err(Error::custom(format!("conversation {key:?} has no `turns` with a `context`"))),
-                None => Ok(()),
-            },
-        }
+        Ok(())
     }
 }
 
-fn is_conversation(value: &Value) -> bool {
-    fn field<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
-        object.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
+/// Copies into a row a key that it was stored under, unless the row has that field already.
+fn set_default_field(row: &mut Value, name: &str, value: &str) {
+    if let Some(fields) = row.as_object_mut() {
+        fields.entry(name).or_insert_with(|| value.into());
     }
-    field(value, "turns").is_some_and(|turns| field(&turns[0], "context").is_some())
+}
+
+fn entry_row(id: String, entry: Value) -> Value {
+    json!({"id": id, "entry": entry})
+}
+
+/// A saved response is an object, or a list that starts with one.
+fn is_response(value: &Value) -> bool {
+    value.is_object() || value[0].is_object()
+}
+
+/// An INSCIT conversation has `turns`, of which the first has a `context`.
+fn is_conversation(value: &Value) -> bool {
+    let Some(turns) = field_in_any_case(value, "turns") else { return false };
+    field_in_any_case(&turns[0], "context").is_some()
+}
+
+fn field_in_any_case<'a>(object: &'a Value, name: &str) -> Option<&'a Value> {
+    let (_, value) = object.as_object()?.iter().find(|(key, _)| key.eq_ignore_ascii_case(name))?;
+    Some(value)
+}
+
+/// A version number beside the conversations is harmless. An object there is a broken conversation, which must not be
+/// skipped silently.
+fn check_no_conversation_is_left<E: Error>(fields: &Map<String, Value>) -> Result<(), E> {
+    for (key, value) in fields {
+        if value.is_object() {
+            return Err(E::custom(format!("conversation {key:?} has no `turns` with a `context`")));
+        }
+    }
+    Ok(())
 }

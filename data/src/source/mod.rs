@@ -1,107 +1,92 @@
-//! Opens files as people save them, and streams their rows, whatever holds them.
+//! Detects whether a file holds JSON, JSON Lines, Parquet or a table, and streams its rows as JSON values.
 
+mod file;
 mod json;
-mod limit;
+mod limits;
 mod parquet;
+mod sink;
+mod strict_json;
 mod table;
-mod value;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::Path;
 
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
 use serde_json::Value;
-use sha2::{Digest, Sha256};
 
-use self::limit::Limited;
-use crate::DataError;
-use crate::row::Parsed;
+use self::file::decode;
+pub use self::file::{file_sha256, read_text};
+pub(crate) use self::json::Nesting;
+use self::limits::LimitedReader;
+pub use self::limits::{DEEPEST_NESTING, LARGEST_ROW};
+use self::sink::{ReadError, RowSink};
+use crate::error::{DataError, ParseResult};
 
-/// The most bytes in one row, and the deepest that its lists and objects may nest.
-pub const LARGEST_ROW: usize = 32 << 20;
-pub const DEEPEST_NESTING: usize = 64;
-
-const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 const PARQUET_MAGIC: &[u8] = b"PAR1";
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
+/// The bytes that are read first, to detect a file's type.
+const PREVIEW_BYTES: usize = 4096;
 
-/// Counts rows, and hands each to the visitor with its number.
-struct Rows<'a> {
-    visit: &'a mut dyn FnMut(Value, usize) -> Parsed<()>,
-    done: usize,
-}
-
-impl Rows<'_> {
-    fn accept(&mut self, row: Value) -> Parsed<()> {
-        (self.visit)(row, self.done + 1)?;
-        self.done += 1;
-        Ok(())
-    }
-}
-
-/// The file as UTF-8, through gzip and a byte-order mark if it has them. Invalid UTF-8 is left for the reader to refuse.
-fn decoded(mut file: BufReader<File>) -> io::Result<BufReader<impl Read>> {
-    let bytes: Box<dyn Read> =
-        if file.fill_buf()?.starts_with(GZIP_MAGIC) { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-    Ok(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes)))
-}
-
-pub fn read_text(path: &Path) -> Result<String, DataError> {
-    let read = || io::read_to_string(Limited::new(decoded(BufReader::new(File::open(path)?))?));
-    read().map_err(|cause| DataError::in_file(path, cause))
-}
-
-pub fn file_sha256(path: &Path) -> Result<String, DataError> {
-    let mut hasher = Sha256::new();
-    File::open(path)
-        .and_then(|mut file| io::copy(&mut file, &mut hasher))
-        .map_err(|cause| DataError::in_file(path, cause))?;
-    Ok(hex::encode(hasher.finalize()))
-}
-
-/// Which top-level objects hold rows, instead of being one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Nesting {
-    /// Those of INSCIT and MultiDoc2Dial.
-    Conversations,
-    /// Every object, unless it is a row with an `id`. Each entry becomes the row `{id, entry}`.
-    ById,
-}
-
-/// Passes on each row of JSON, JSON Lines, Parquet or a table with a header, holding one at a time.
+/// Calls `visit` with each row of a file and its number, counted from 1. Only one row is in memory at a time.
 pub(crate) fn for_each_row(
     path: &Path,
     nesting: Nesting,
-    mut visit: impl FnMut(Value, usize) -> Parsed<()>,
+    mut visit: impl FnMut(Value, usize) -> ParseResult<()>,
 ) -> Result<(), DataError> {
-    let mut rows = Rows { visit: &mut visit, done: 0 };
-    let outcome = read_rows(path, nesting, &mut rows).map_err(|cause| DataError::in_file(path, cause))?;
-    outcome.map_err(|cause| DataError::in_row(path, rows.done + 1, cause))?;
-    if rows.done == 0 { Err(DataError::in_file(path, "the file has no rows")) } else { Ok(()) }
+    let mut sink = RowSink::new(&mut visit);
+    match read_rows(path, nesting, &mut sink) {
+        Err(ReadError::File(cause)) => Err(DataError::in_file(path, cause)),
+        Err(ReadError::Row(cause)) => Err(DataError::in_row(path, sink.rows_accepted() + 1, cause)),
+        Ok(()) if sink.rows_accepted() == 0 => Err(DataError::in_file(path, "the file has no rows")),
+        Ok(()) => Ok(()),
+    }
 }
 
-/// The outer error is the whole file's, and the inner one a row's.
-fn read_rows(path: &Path, nesting: Nesting, rows: &mut Rows) -> io::Result<Parsed<()>> {
+fn read_rows(path: &Path, nesting: Nesting, sink: &mut RowSink) -> Result<(), ReadError> {
     let mut file = BufReader::new(File::open(path)?);
     if file.fill_buf()?.starts_with(PARQUET_MAGIC) {
-        return parquet::read(file.into_inner(), rows);
+        return parquet::read(file.into_inner(), sink);
     }
-    let mut text = Limited::new(decoded(file)?);
-    let mut start = Vec::new();
-    while start.trim_ascii_start().len() < LFS_POINTER.len()
-        && text.by_ref().take(start.len().max(4096) as u64).read_to_end(&mut start)? > 0
-    {}
-    let budget = text.budget();
-    // The start is put back, so that errors count lines from the top.
-    let whole = start.as_slice().chain(text);
-    match start.trim_ascii_start() {
-        [] => Ok(Ok(())),
-        start if start.starts_with(PARQUET_MAGIC) => Err(io::Error::other("Parquet must be unzipped first")),
-        start if start.starts_with(LFS_POINTER) => Err(io::Error::other("this is a Git LFS pointer, not the data")),
-        start if start.contains(&0) => Err(io::Error::other("this is not UTF-8, or UTF-16 with a byte-order mark")),
-        [b'[' | b'{', ..] => Ok(json::read(BufReader::new(whole), &budget, nesting, rows)),
-        start => table::read(whole, start, &budget, rows),
+
+    let mut rest = LimitedReader::new(decode(file)?);
+    let row_bytes = rest.counter();
+    let preview = read_preview(&mut rest)?;
+    let start = preview.trim_ascii_start();
+    check_is_text(start)?;
+
+    // The preview is put back with its leading blank lines, so that errors count lines from the top of the file.
+    let text = preview.as_slice().chain(rest);
+    match start.first() {
+        None => Ok(()),
+        Some(b'[' | b'{') => json::read(BufReader::new(text), &row_bytes, nesting, sink),
+        Some(_) => table::read(text, start, &row_bytes, sink),
     }
+}
+
+/// Reads far enough past any leading white space to detect the file's type.
+fn read_preview(text: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut preview = Vec::new();
+    while preview.trim_ascii_start().len() < LFS_POINTER.len() {
+        // The preview doubles each time, so that a long run of white space is not scanned again and again.
+        let wanted = preview.len().max(PREVIEW_BYTES);
+        let bytes_read = text.by_ref().take(wanted as u64).read_to_end(&mut preview)?;
+        if bytes_read == 0 {
+            break;
+        }
+    }
+    Ok(preview)
+}
+
+/// Recognises the files that are commonly mistaken for a text file of data.
+fn check_is_text(start: &[u8]) -> Result<(), ReadError> {
+    if start.starts_with(PARQUET_MAGIC) {
+        return Err(ReadError::File("Parquet must be unzipped first".into()));
+    }
+    if start.starts_with(LFS_POINTER) {
+        return Err(ReadError::File("this is a Git LFS pointer, not the data".into()));
+    }
+    if start.contains(&0) {
+        return Err(ReadError::File("this is not UTF-8, or UTF-16 with a byte-order mark".into()));
+    }
+    Ok(())
 }

@@ -1,12 +1,15 @@
-//! What the synthetic users can be like, and what they ask.
+//! The facts that a synthetic user can have, and the questions that they ask.
 
+/// One kind of fact about a user, such as their home city.
 pub(super) struct Topic {
     /// A profile entry, with `{}` for one of the values.
     pub note: &'static str,
     pub values: &'static [&'static str],
+    /// Questions whose answer is the user's value.
     pub questions: &'static [&'static str],
 }
 
+// These are indexes into `TOPICS`.
 const CITY: usize = 0;
 const ALLERGY: usize = 1;
 const PET: usize = 2;
@@ -109,7 +112,8 @@ pub(super) const TOPICS: [Topic; 8] = [
     },
 ];
 
-pub(super) const PAIRS: [([usize; 2], &str); 6] = [
+/// Questions that need a fact on each of two topics.
+pub(super) const TWO_TOPIC_QUESTIONS: [([usize; 2], &str); 6] = [
     ([CITY, JOB], "Which job should I look for, and in which city?"),
     ([ALLERGY, DISH], "What should the chef know about what I eat and my allergies?"),
     ([SPORT, INSTRUMENT], "Which sport and music clubs should I join?"),
@@ -118,8 +122,8 @@ pub(super) const PAIRS: [([usize; 2], &str); 6] = [
     ([DISH, SPORT], "What food and sport would make my perfect day?"),
 ];
 
-/// Questions with the same answer for everyone.
-pub(super) const GENERAL: [(&str, &str); 16] = [
+/// Questions that need no fact, each with the answer that is right for everyone.
+pub(super) const GENERAL_QUESTIONS: [(&str, &str); 16] = [
     ("What is the capital of France?", "The capital of France is Paris."),
     ("What is the capital of Italy?", "The capital of Italy is Rome."),
     ("What is the capital of Spain?", "The capital of Spain is Madrid."),

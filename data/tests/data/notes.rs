@@ -1,42 +1,55 @@
+//! Tests of reading a profile from text and Markdown notes.
+
 use std::fs;
 
 use forage_data::read_profile;
 
-use crate::saved;
+use crate::files::{TestFile, utf16_le};
 
 const NOTE: &str = "I like\ntea.\n\n## Pets\n- a cat,\n  called Mo\n2. a dog\n\n#hashtag\n# Vegan";
 
-fn texts(path: &std::path::Path) -> Vec<String> {
-    read_profile(path).unwrap().into_iter().map(|passage| passage.text).collect()
+/// Saves a note, and returns the texts of its passages.
+fn passage_texts(name: &str, content: impl AsRef<[u8]>) -> Vec<String> {
+    let file = TestFile::new(name, content);
+    read_profile(file.path()).unwrap().into_iter().map(|passage| passage.text).collect()
 }
 
 #[test]
 fn a_note_is_split_by_paragraph_and_item_however_it_was_saved() {
-    let utf16: Vec<u8> = format!("\u{feff}{NOTE}").encode_utf16().flat_map(u16::to_le_bytes).collect();
-    let line_ends = ["\n", "\r\n", "\r"].map(|end| NOTE.replace('\n', end).into_bytes());
-    for content in line_ends.into_iter().chain([utf16]) {
-        assert_eq!(
-            texts(&saved("me.MD", content).1),
-            ["I like tea.", "Pets: a cat, called Mo", "Pets: a dog", "Pets: #hashtag", "Vegan"]
-        );
+    let expected = ["I like tea.", "Pets: a cat, called Mo", "Pets: a dog", "Pets: #hashtag", "Vegan"];
+    for line_end in ["\n", "\r\n", "\r"] {
+        assert_eq!(passage_texts("me.MD", NOTE.replace('\n', line_end)), expected);
     }
-    let long = texts(&saved("long.txt", "word ".repeat(250)).1);
-    assert_eq!(Vec::from_iter(long.iter().map(|text| text.split(' ').count())), [100, 100, 50]);
+    assert_eq!(passage_texts("me.MD", utf16_le(NOTE)), expected);
+}
+
+#[test]
+fn a_long_paragraph_becomes_several_passages() {
+    let texts = passage_texts("long.txt", "word ".repeat(250));
+    let word_counts: Vec<usize> = texts.iter().map(|text| text.split(' ').count()).collect();
+    assert_eq!(word_counts, [100, 100, 50]);
 }
 
 #[test]
 fn a_folder_gives_its_notes_at_any_depth_and_nothing_else() {
-    let (folder, _) = saved("b.txt", "second");
-    let path = |name: &str| folder.path().join(name);
-    fs::create_dir(path("a")).unwrap();
-    for (name, text) in [("a/inner.md", "first"), (".hidden.md", "no"), ("photo.png", "no")] {
-        fs::write(path(name), text).unwrap();
-    }
-    std::os::unix::fs::symlink(folder.path(), path("a/circle")).unwrap();
-    let ids = Vec::from_iter(read_profile(folder.path()).unwrap().into_iter().map(|passage| passage.id));
+    let file = TestFile::new("b.txt", "second");
+    let folder = file.folder();
+    fs::create_dir(folder.join("a")).unwrap();
+    fs::write(folder.join("a/inner.md"), "first").unwrap();
+    fs::write(folder.join(".hidden.md"), "no").unwrap();
+    fs::write(folder.join("photo.png"), "no").unwrap();
+    std::os::unix::fs::symlink(folder, folder.join("a/circle")).unwrap();
+
+    let ids: Vec<String> = read_profile(folder).unwrap().into_iter().map(|passage| passage.id).collect();
     assert_eq!(ids, ["a/inner.md#1", "b.txt#1"]);
 
-    fs::write(path("c.txt"), b"caf\xe9").unwrap();
-    assert!(read_profile(folder.path()).unwrap_err().to_string().contains("c.txt"));
-    assert!(read_profile(saved("empty.md", " \n").0.path()).unwrap_err().to_string().contains("no text"));
+    // This note is in Latin-1, which is not valid UTF-8.
+    fs::write(folder.join("c.txt"), b"caf\xe9").unwrap();
+    assert!(read_profile(folder).unwrap_err().to_string().contains("c.txt"));
+}
+
+#[test]
+fn a_folder_of_blank_notes_is_refused() {
+    let file = TestFile::new("empty.md", " \n");
+    assert!(read_profile(file.folder()).unwrap_err().to_string().contains("no text"));
 }
