@@ -8,41 +8,47 @@ use tantivy::tokenizer::{
 };
 use tantivy::{Directory, Index, ReloadPolicy, Result, Searcher, SingleSegmentIndexWriter, Term, doc};
 
-use crate::best;
+use crate::ranking::{Address, Scored, keep_top_k};
 
-/// Only a sizing hint: the one segment grows as it needs to.
+/// This is only a hint for the first allocation. The single segment grows as it needs to.
 const WRITER_BYTES: usize = 1 << 20;
-const LONGEST_WORD_BYTES: usize = 64;
-const ANALYZER: &str = "english";
+/// Words of this many bytes or more are not indexed.
+const WORD_BYTES_LIMIT: usize = 64;
+const ANALYZER_NAME: &str = "english";
 /// The schema's only field.
-const TEXT: Field = Field::from_field_id(0);
+const TEXT_FIELD: Field = Field::from_field_id(0);
 
-/// Stored indexes depend on this, so changing it needs a new index format.
+/// Turns a text into terms. Stored indexes depend on it, so any change needs a new index format.
 fn analyzer() -> TextAnalyzer {
+    let stop_words = StopWordFilter::new(Language::English).unwrap_or_else(|| StopWordFilter::remove([]));
     TextAnalyzer::builder(SimpleTokenizer::default())
-        .filter(RemoveLongFilter::limit(LONGEST_WORD_BYTES))
+        .filter(RemoveLongFilter::limit(WORD_BYTES_LIMIT))
         .filter(LowerCaser)
-        .filter(StopWordFilter::new(Language::English).unwrap_or_else(|| StopWordFilter::remove([])))
+        .filter(stop_words)
         .filter(Stemmer::new(Language::English))
         .build()
 }
 
-/// Writes a single segment, in which a document's id is its passage's position.
+/// Writes one part of an index. The part is a single segment, so tantivy's id for a passage is its position.
 pub(crate) struct Bm25Writer(SingleSegmentIndexWriter);
 
 impl Bm25Writer {
     pub fn new(directory: impl Directory) -> Result<Self> {
         let indexing =
-            TextFieldIndexing::default().set_tokenizer(ANALYZER).set_index_option(IndexRecordOption::WithFreqs);
-        let (mut schema, analyzers) = (Schema::builder(), TokenizerManager::new());
+            TextFieldIndexing::default().set_tokenizer(ANALYZER_NAME).set_index_option(IndexRecordOption::WithFreqs);
+        let mut schema = Schema::builder();
         schema.add_text_field("text", TextOptions::default().set_indexing_options(indexing));
-        analyzers.register(ANALYZER, analyzer());
+
+        let analyzers = TokenizerManager::new();
+        analyzers.register(ANALYZER_NAME, analyzer());
+
         let builder = Index::builder().schema(schema.build()).tokenizers(analyzers);
-        builder.single_segment_index_writer(directory, WRITER_BYTES).map(Self)
+        let writer = builder.single_segment_index_writer(directory, WRITER_BYTES)?;
+        Ok(Self(writer))
     }
 
     pub fn push(&mut self, text: &str) -> Result<()> {
-        self.0.add_document(doc!(TEXT => text))
+        self.0.add_document(doc!(TEXT_FIELD => text))
     }
 
     pub fn finish(self) -> Result<Index> {
@@ -50,6 +56,7 @@ impl Bm25Writer {
     }
 }
 
+/// Searches all parts of an index.
 pub(crate) struct Bm25 {
     parts: Vec<Searcher>,
     analyzer: TextAnalyzer,
@@ -57,31 +64,47 @@ pub(crate) struct Bm25 {
 
 impl Bm25 {
     pub fn new(parts: &[Index]) -> Result<Self> {
-        let open = |part: &Index| Ok(part.reader_builder().reload_policy(ReloadPolicy::Manual).try_into()?.searcher());
-        Ok(Self { parts: parts.iter().map(open).collect::<Result<_>>()?, analyzer: analyzer() })
+        let mut searchers = Vec::new();
+        for part in parts {
+            // A finished part never changes, so there is nothing to reload.
+            let reader = part.reader_builder().reload_policy(ReloadPolicy::Manual).try_into()?;
+            searchers.push(reader.searcher());
+        }
+        Ok(Self { parts: searchers, analyzer: analyzer() })
     }
 
-    /// Parts, positions and scores, best first. The query is only ever words: no query syntax applies.
-    pub fn search(&self, query: &str, top_k: usize) -> Result<Vec<((usize, usize), f32)>> {
-        let mut terms = Vec::new();
-        self.analyzer
-            .clone()
-            .token_stream(query)
-            .process(&mut |word| terms.push(Term::from_field_text(TEXT, &word.text)));
-        let (query, mut found) = (BooleanQuery::new_multiterms_query(terms), Vec::new());
-        for (number, part) in self.parts.iter().enumerate() {
-            let limit = top_k.min(part.num_docs() as usize);
-            if limit > 0 {
-                let own =
-                    part.search_with_statistics_provider(&query, &TopDocs::with_limit(limit).order_by_score(), self)?;
-                found.extend(own.into_iter().map(|(score, address)| ((number, address.doc_id as usize), score)));
+    /// The `top_k` passages with the highest scores, best first.
+    pub fn search(&self, query: &str, top_k: usize) -> Result<Vec<Scored>> {
+        let query = BooleanQuery::new_multiterms_query(self.terms(query));
+        let mut candidates = Vec::new();
+        for (part, searcher) in self.parts.iter().enumerate() {
+            let limit = top_k.min(searcher.num_docs() as usize);
+            // tantivy panics on a limit of 0.
+            if limit == 0 {
+                continue;
+            }
+            let collector = TopDocs::with_limit(limit).order_by_score();
+            for (score, document) in searcher.search_with_statistics_provider(&query, &collector, self)? {
+                let address = Address { part, position: document.doc_id as usize };
+                candidates.push(Scored { address, score });
             }
         }
-        Ok(best(found, top_k))
+        Ok(keep_top_k(candidates, top_k))
+    }
+
+    /// A query is plain words. It does not go through tantivy's query parser, so no operator or quote has a meaning.
+    fn terms(&self, query: &str) -> Vec<Term> {
+        let mut analyzer = self.analyzer.clone();
+        let mut tokens = analyzer.token_stream(query);
+        let mut terms = Vec::new();
+        while tokens.advance() {
+            terms.push(Term::from_field_text(TEXT_FIELD, &tokens.token().text));
+        }
+        terms
     }
 }
 
-/// Every part is scored with the whole corpus's statistics.
+/// Every part is scored with the statistics of the whole corpus, so that scores from different parts can be compared.
 impl Bm25StatisticsProvider for Bm25 {
     fn total_num_tokens(&self, field: Field) -> Result<u64> {
         self.parts.iter().map(|part| part.total_num_tokens(field)).sum()

@@ -1,4 +1,4 @@
-//! The retriever as a service for many jobs: each request is answered as its own job's recipe says.
+//! Serves many jobs over gRPC. Each request goes to a retriever that was loaded from its own job's recipe.
 
 use std::sync::Arc;
 
@@ -10,70 +10,87 @@ use forage_service::LARGEST_MESSAGE;
 use forage_service::artifacts::Artifacts;
 use forage_service::hosted::Hosted;
 use forage_service::member::Member;
+use serde_json::json;
 use tempfile::NamedTempFile;
 use tonic::{Request, Response, Status};
 
-use crate::{Retriever, RetrieverError};
+use crate::error::RetrieverError;
+use crate::retriever::Retriever;
 
+/// The retriever role of a cluster. Jobs with the same retrieval settings share one [`Retriever`].
 #[derive(Clone)]
-pub struct RetrieverHost(Hosted<Retriever>);
-
-/// All that decides its results. A corpus counts by its content.
-fn key(spec: &JobSpec) -> String {
-    let settings = Retrieval { top_k: 0, corpus: None, ..spec.recipe.retrieval.clone() };
-    let corpus = spec.files.get("retrieval.corpus").map(|file| &file.sha256);
-    let time_limit = settings.url.as_ref().map(|_| spec.recipe.actor.call_seconds);
-    serde_json::json!([settings, corpus, spec.revision("encoder"), spec.recipe.deterministic, time_limit]).to_string()
-}
-
-async fn load(mut spec: JobSpec, artifacts: Artifacts) -> Result<Retriever, Status> {
-    let mut copy = None;
-    if let Some(corpus) = &spec.corpus {
-        let file = artifacts
-            .download_into(corpus, NamedTempFile::new)
-            .await
-            .map_err(|status| Status::failed_precondition(status.message()))?;
-        spec.recipe.retrieval.corpus = Some(copy.insert(file).path().to_owned());
-    }
-    let refusal = |error| {
-        if let RetrieverError::Unreachable(_) = error {
-            error.into()
-        } else {
-            Status::failed_precondition(error.to_string())
-        }
-    };
-    Retriever::load(&spec).await.map_err(refusal)
+pub struct RetrieverHost {
+    retrievers: Hosted<Retriever>,
 }
 
 impl RetrieverHost {
-    /// Cached profiles do not outlive any job that they may have come from.
+    /// Makes a host with nothing loaded.
+    ///
+    /// When a job ends, its retriever forgets all cached profiles, so that no user's data outlives the job.
     pub fn new(member: Member) -> Self {
-        Self(Hosted::new(member, Retriever::forget_profiles))
+        Self { retrievers: Hosted::new(member, Retriever::forget_profiles) }
     }
 
-    /// Loads what a job with this spec would search, and keeps it.
+    /// Loads the retriever that a job with this spec would use, and keeps it even while no job does.
     pub async fn preload(&self, spec: &JobSpec) -> Result<(), RetrieverError> {
-        self.0.preload(key(spec), Retriever::load(spec).await?);
+        let retriever = Retriever::load(spec).await?;
+        self.retrievers.preload(sharing_key(spec), retriever);
         Ok(())
     }
 
+    /// Wraps the host as a gRPC service.
     pub fn into_server(self) -> RetrieverServiceServer<Self> {
         RetrieverServiceServer::new(self).max_decoding_message_size(LARGEST_MESSAGE)
     }
 
-    async fn of_job(&self, job_id: &str) -> Result<Arc<Retriever>, Status> {
-        let spec = self.0.spec(job_id).await?;
-        self.0.get(job_id, &key(&spec), || load(JobSpec::clone(&spec), self.0.member.artifacts(job_id))).await
+    /// Finds the job's retriever, and loads it if this is the first request that needs it.
+    async fn retriever_for(&self, job_id: &str) -> Result<Arc<Retriever>, Status> {
+        let spec = self.retrievers.spec(job_id).await?;
+        let load = || load_retriever(JobSpec::clone(&spec), self.retrievers.member.artifacts(job_id));
+        self.retrievers.get(job_id, &sharing_key(&spec), load).await
     }
 }
 
 #[tonic::async_trait]
 impl RetrieverService for RetrieverHost {
     async fn search(&self, request: Request<SearchRequest>) -> Result<Response<SearchResponse>, Status> {
-        self.of_job(&request.get_ref().job_id).await?.search(request).await
+        let retriever = self.retriever_for(&request.get_ref().job_id).await?;
+        retriever.search(request).await
     }
 
     async fn put_profile(&self, request: Request<PutProfileRequest>) -> Result<Response<PutProfileResponse>, Status> {
-        self.of_job(&request.get_ref().job_id).await?.put_profile(request).await
+        let retriever = self.retriever_for(&request.get_ref().job_id).await?;
+        retriever.put_profile(request).await
+    }
+}
+
+/// Jobs with equal keys share a retriever, so the key holds everything that decides a search's results.
+fn sharing_key(spec: &JobSpec) -> String {
+    let recipe = &spec.recipe;
+    // `top_k` comes with each request. A corpus is identified by its checksum, and not by its path.
+    let settings = Retrieval { top_k: 0, corpus: None, ..recipe.retrieval.clone() };
+    let corpus_sha256 = spec.files.get("retrieval.corpus").map(|file| &file.sha256);
+    // Only the client of Search-R1's server has a timeout.
+    let timeout_seconds = if settings.url.is_some() { Some(recipe.actor.call_seconds) } else { None };
+    json!([settings, corpus_sha256, spec.revision("encoder"), recipe.deterministic, timeout_seconds]).to_string()
+}
+
+/// Loads a job's retriever. A corpus that was uploaded with the job is first downloaded from the artifact store.
+async fn load_retriever(mut spec: JobSpec, artifacts: Artifacts) -> Result<Retriever, Status> {
+    // The download is deleted when this variable is dropped, so it must live until the retriever has loaded.
+    let mut downloaded_corpus = None;
+    if let Some(corpus) = &spec.corpus {
+        let download = artifacts.download_into(corpus, NamedTempFile::new).await;
+        downloaded_corpus = Some(download.map_err(|status| Status::failed_precondition(status.message()))?);
+    }
+    if let Some(file) = &downloaded_corpus {
+        spec.recipe.retrieval.corpus = Some(file.path().to_owned());
+    }
+
+    match Retriever::load(&spec).await {
+        Ok(retriever) => Ok(retriever),
+        // A server that is down may come back, so the caller should retry. Any other failure would only repeat.
+        Err(error @ RetrieverError::Unreachable(_)) => Err(error.into()),
+        Err(error) => Err(Status::failed_precondition(error.to_string())),
     }
 }

@@ -1,4 +1,4 @@
-//! A profile or a small corpus, searched exactly and in memory.
+//! An index in memory, for a profile or a small corpus. Its searches are exact.
 
 use std::sync::Arc;
 
@@ -8,11 +8,14 @@ use tantivy::directory::RamDirectory;
 use tokio::task::spawn_blocking;
 
 use crate::bm25::{Bm25, Bm25Writer};
-use crate::{Embedder, Hits, Method, Result, best};
+use crate::error::Result;
+use crate::method::{Embedder, Method};
+use crate::ranking::{Address, Hits, Scored, keep_top_k};
 
-/// Passages per call to the encoder, so that queries are not kept waiting behind a large profile.
+/// The passages in one call to the encoder. Queries get their turn between calls, so a large profile cannot block them.
 const EMBEDDING_BATCH: usize = 256;
 
+/// Passages and their index, both in memory.
 pub struct MemoryIndex {
     passages: Arc<[Passage]>,
     ranker: Ranker,
@@ -20,23 +23,25 @@ pub struct MemoryIndex {
 
 enum Ranker {
     Bm25(Arc<Bm25>),
-    Dense(Embedder, Arc<[Embedding]>),
+    Dense { embedder: Embedder, embeddings: Arc<[Embedding]> },
 }
 
 impl MemoryIndex {
+    /// Indexes the passages for `method`.
     pub async fn build(passages: Vec<Passage>, method: Method) -> Result<Self> {
         let passages: Arc<[Passage]> = passages.into();
         let ranker = match method {
             Method::Bm25 => {
                 let passages = passages.clone();
-                Ranker::Bm25(spawn_blocking(move || index_words(&passages)).await??.into())
+                let bm25 = spawn_blocking(move || build_bm25(&passages)).await??;
+                Ranker::Bm25(Arc::new(bm25))
             }
             Method::Dense(embedder) => {
                 let mut embeddings = Vec::new();
                 for batch in passages.chunks(EMBEDDING_BATCH) {
-                    embeddings.extend(embedder.passages(batch).await?);
+                    embeddings.extend(embedder.embed_passages(batch).await?);
                 }
-                Ranker::Dense(embedder, embeddings.into())
+                Ranker::Dense { embedder, embeddings: embeddings.into() }
             }
         };
         Ok(Self { passages, ranker })
@@ -46,23 +51,32 @@ impl MemoryIndex {
         let ranked = match &self.ranker {
             Ranker::Bm25(bm25) => {
                 let bm25 = bm25.clone();
-                let ranked = spawn_blocking(move || bm25.search(&query, top_k)).await??;
-                ranked.into_iter().map(|((_, position), score)| (position, score)).collect()
+                spawn_blocking(move || bm25.search(&query, top_k)).await??
             }
-            Ranker::Dense(embedder, embeddings) => {
-                let (query, embeddings) = (embedder.query(&query).await?, embeddings.clone());
-                spawn_blocking(move || {
-                    best(embeddings.iter().map(|each| each.dot(&query)).enumerate().collect(), top_k)
-                })
-                .await?
+            Ranker::Dense { embedder, embeddings } => {
+                let query = embedder.embed_query(&query).await?;
+                let embeddings = embeddings.clone();
+                spawn_blocking(move || rank_by_inner_product(&embeddings, &query, top_k)).await?
             }
         };
-        Ok(ranked.into_iter().map(|(position, score)| (self.passages[position].clone(), score)).collect())
+        let hits = ranked.into_iter().map(|scored| (self.passages[scored.address.position].clone(), scored.score));
+        Ok(hits.collect())
     }
 }
 
-fn index_words(passages: &[Passage]) -> tantivy::Result<Bm25> {
+fn build_bm25(passages: &[Passage]) -> tantivy::Result<Bm25> {
     let mut writer = Bm25Writer::new(RamDirectory::create())?;
-    passages.iter().try_for_each(|passage| writer.push(&passage.text))?;
-    Bm25::new(&[writer.finish()?])
+    for passage in passages {
+        writer.push(&passage.text)?;
+    }
+    let only_part = writer.finish()?;
+    Bm25::new(&[only_part])
+}
+
+fn rank_by_inner_product(embeddings: &[Embedding], query: &Embedding, top_k: usize) -> Vec<Scored> {
+    let mut candidates = Vec::with_capacity(embeddings.len());
+    for (position, embedding) in embeddings.iter().enumerate() {
+        candidates.push(Scored { address: Address { part: 0, position }, score: embedding.dot(query) });
+    }
+    keep_top_k(candidates, top_k)
 }

@@ -1,4 +1,4 @@
-//! How passages are matched to a query.
+//! The two ways of matching passages to a query: BM25, and the embeddings of an encoder.
 
 use forage_core::example::Passage;
 use forage_core::job::JobSpec;
@@ -9,8 +9,9 @@ use forage_model::placement::Placement;
 use forage_model::thread;
 use serde::{Deserialize, Serialize};
 
-use crate::Result;
+use crate::error::Result;
 
+/// How passages are matched to a query. This is `retrieval.method`, with its encoder loaded.
 #[derive(Clone)]
 pub enum Method {
     Bm25,
@@ -18,35 +19,35 @@ pub enum Method {
 }
 
 impl Method {
-    /// The encoder gets `cores` cores, or all of them for 0.
+    /// Loads the method that the job's recipe names. An encoder gets `cores` cores, or all of them if that is 0.
     pub async fn load(spec: &JobSpec, cores: usize) -> Result<Self> {
-        let (recipe, retrieval, revision) = (&spec.recipe, &spec.recipe.retrieval, spec.revision("encoder"));
-        if !retrieval.needs_encoder() {
-            return Ok(Self::Bm25);
+        if spec.recipe.retrieval.needs_encoder() {
+            Ok(Self::Dense(Embedder::load(spec, cores).await?))
+        } else {
+            Ok(Self::Bm25)
         }
-        let (spec, placement) = (retrieval.encoder_spec(), Placement::new(&retrieval.device, Dtype::F32)?);
-        let EncoderSpec { max_tokens, normalize, .. } = spec;
-        let settings = EncoderSettings { placement, max_tokens, normalize, deterministic: recipe.deterministic, cores };
-        let folder = ModelFolder::find(&retrieval.encoder, revision).await?;
-        let encoder = Encoder::load(folder.clone(), settings).await?;
-        let weights_sha256 = thread::run("checksum", 1, move || folder.checksum()).await?;
-        Ok(Self::Dense(Embedder {
-            encoder,
-            record: EncoderRecord { name: retrieval.encoder.clone(), weights_sha256, spec },
-        }))
+    }
+
+    /// The dense method's embedder. BM25 has none.
+    pub(crate) fn embedder(&self) -> Option<&Embedder> {
+        match self {
+            Self::Bm25 => None,
+            Self::Dense(embedder) => Some(embedder),
+        }
     }
 }
 
-/// An encoder, with all that decides its vectors.
+/// An encoder, with the settings that decide its vectors.
 #[derive(Clone)]
 pub struct Embedder {
     pub encoder: Encoder,
     pub record: EncoderRecord,
 }
 
+/// Identifies an encoder and its settings. An index on disk stores this, and refuses to be searched with another.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct EncoderRecord {
-    /// For messages only: the same weights may go by another name.
+    /// The name is used only in messages, because the same weights may have another name elsewhere.
     pub name: String,
     pub weights_sha256: String,
     #[serde(flatten)]
@@ -54,12 +55,34 @@ pub struct EncoderRecord {
 }
 
 impl Embedder {
-    pub(crate) async fn query(&self, query: &str) -> Result<Embedding> {
-        Ok(self.encoder.embed(vec![format!("{}{query}", self.record.spec.query_prefix)]).await?.remove(0))
+    async fn load(job: &JobSpec, cores: usize) -> Result<Self> {
+        let retrieval = &job.recipe.retrieval;
+        let spec = retrieval.encoder_spec();
+        let settings = EncoderSettings {
+            placement: Placement::new(&retrieval.device, Dtype::F32)?,
+            max_tokens: spec.max_tokens,
+            normalize: spec.normalize,
+            deterministic: job.recipe.deterministic,
+            cores,
+        };
+        let folder = ModelFolder::find(&retrieval.encoder, job.revision("encoder")).await?;
+        let encoder = Encoder::load(folder.clone(), settings).await?;
+        let weights_sha256 = thread::run("checksum", 1, move || folder.checksum()).await?;
+        let record = EncoderRecord { name: retrieval.encoder.clone(), weights_sha256, spec };
+        Ok(Self { encoder, record })
     }
 
-    pub(crate) async fn passages(&self, passages: &[Passage]) -> Result<Vec<Embedding>> {
-        let texts = passages.iter().map(|passage| format!("{}{}", self.record.spec.passage_prefix, passage.text));
-        Ok(self.encoder.embed(texts.collect()).await?)
+    /// Embeds a query, after the encoder's prefix for queries.
+    pub(crate) async fn embed_query(&self, query: &str) -> Result<Embedding> {
+        let text = format!("{}{query}", self.record.spec.query_prefix);
+        let mut embeddings = self.encoder.embed(vec![text]).await?;
+        Ok(embeddings.remove(0))
+    }
+
+    /// Embeds each passage, after the encoder's prefix for passages.
+    pub(crate) async fn embed_passages(&self, passages: &[Passage]) -> Result<Vec<Embedding>> {
+        let prefix = &self.record.spec.passage_prefix;
+        let texts = passages.iter().map(|passage| format!("{prefix}{}", passage.text)).collect();
+        Ok(self.encoder.embed(texts).await?)
     }
 }

@@ -1,115 +1,110 @@
-//! Builds an index from a stream of passages, passing over the parts that are done or are another shard's.
+//! Builds an index from a stream of passages. It skips the parts that are finished or belong to another shard.
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
 use forage_core::example::Passage;
 
-use super::layout::{DenseRecord, FORMAT, MANIFEST, Manifest, PartRecord, part_folder, refused, write_json};
+use super::layout::{DenseRecord, FORMAT, MANIFEST_FILE, Manifest, PartRecord, is_part_built, write_json_atomically};
 use super::part::PartWriter;
-use crate::graph::Precision;
-use crate::{Method, Result};
+use super::settings::BuildSettings;
+use crate::error::{Result, refused};
 
-/// Builds every `count`th part. `number` counts from 1.
-#[derive(Clone, Copy, Debug)]
-pub struct Shard {
-    number: u64,
-    count: u64,
-}
-
-impl Shard {
-    pub const WHOLE: Self = Self { number: 1, count: 1 };
-}
-
-impl FromStr for Shard {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> std::result::Result<Self, Self::Err> {
-        let parse =
-            |(number, count): (&str, &str)| Some(Self { number: number.parse().ok()?, count: count.parse().ok()? });
-        let shard = text.split_once('/').and_then(parse).filter(|shard| (1..=shard.count).contains(&shard.number));
-        shard.ok_or("expected I/N, with I from 1 to N")
-    }
-}
-
-pub struct BuildSettings {
-    pub method: Method,
-    /// For the dense method.
-    pub precision: Precision,
-    pub part_passages: u64,
-    pub shard: Shard,
-}
-
+/// Builds one shard of an index. The caller pushes every passage of the corpus, in order.
 pub struct Builder {
     folder: PathBuf,
     settings: BuildSettings,
     manifest: Manifest,
-    seen: u64,
-    part: Option<PartWriter>,
+    passages_seen: u64,
+    /// `None` between parts, and while a part is being skipped.
+    current_part: Option<PartWriter>,
 }
 
 impl Builder {
-    /// Starts an index for a corpus with this checksum and size, or resumes the one that `folder` holds.
+    /// Starts an index for a corpus with this checksum and number of passages, or resumes the one that `folder` holds.
     pub fn open(folder: &Path, corpus_sha256: String, passages: u64, settings: BuildSettings) -> Result<Self> {
-        let encoder = if let Method::Dense(embedder) = &settings.method { Some(embedder.record.clone()) } else { None };
-        let dense = encoder.clone().map(|encoder| DenseRecord { encoder, precision: settings.precision });
+        let embedder = settings.method.embedder();
+        let dense =
+            embedder.map(|embedder| DenseRecord { encoder: embedder.record.clone(), precision: settings.precision });
         let manifest =
             Manifest { format: FORMAT, corpus_sha256, passages, part_passages: settings.part_passages, dense };
 
-        fs::create_dir_all(folder).map_err(|cause| refused(folder, cause))?;
-        let is_foreign = |entry: fs::DirEntry| !entry.file_name().to_string_lossy().starts_with(MANIFEST);
-        let refuse = |cause: &str| refused(folder, format!("{cause}. Choose another folder"));
-        let has_other_files = fs::read_dir(folder)?.flatten().any(is_foreign);
-        if folder.join(MANIFEST).exists() {
-            let existing = Manifest::read(folder)?;
-            existing.check_encoder(encoder.as_ref()).map_err(|cause| refuse(&cause))?;
-            if existing.build_id() != manifest.build_id() {
-                return Err(refuse("it holds an index of another corpus, or with another precision or part size"));
+        prepare_folder(folder, &manifest)?;
+        // A finished part is not built again, so a damaged one must be reported now.
+        for part in 0..manifest.parts() {
+            if is_part_built(folder, part) {
+                PartRecord::read_and_verify(folder, &manifest, part)?;
             }
-        } else if has_other_files {
-            return Err(refuse("it is not empty, and holds no index"));
-        } else {
-            write_json(folder, MANIFEST, &manifest)?;
         }
-        for number in (0..manifest.parts()).filter(|&number| part_folder(folder, number).is_dir()) {
-            PartRecord::read(folder, &manifest, number)?;
-        }
-        Ok(Self { folder: folder.to_owned(), settings, manifest, seen: 0, part: None })
+        Ok(Self { folder: folder.to_owned(), settings, manifest, passages_seen: 0, current_part: None })
     }
 
-    fn is_due(&self, part: u64) -> bool {
-        let Shard { number, count } = self.settings.shard;
-        part % count == number - 1 && !part_folder(&self.folder, part).is_dir()
+    /// The manifest of the index that is being built.
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
     }
 
-    /// How many passages are in the parts that this builder has yet to write.
+    /// The number of passages in the parts that this builder has yet to write.
     pub fn passages_due(&self) -> u64 {
-        let Manifest { passages, part_passages, .. } = self.manifest;
-        let due = (0..self.manifest.parts()).filter(|&part| self.is_due(part));
-        due.map(|part| part_passages.min(passages - part * part_passages)).sum()
+        let parts_due = (0..self.manifest.parts()).filter(|&part| self.needs_building(part));
+        parts_due.map(|part| self.manifest.passages_in_part(part)).sum()
     }
 
-    /// Takes the corpus's next passage, and says whether it was due. It blocks, so keep it off async threads.
+    /// Takes the corpus's next passage. Returns true if it was indexed, and false if its part is being skipped.
+    ///
+    /// This blocks, so it must not be called on an async thread.
     pub fn push(&mut self, passage: Passage) -> Result<bool> {
         let Manifest { passages, part_passages, .. } = self.manifest;
-        let number = self.seen / part_passages;
-        if self.seen == passages {
+        let part = self.passages_seen / part_passages;
+        if self.passages_seen == passages {
             return Err(refused(&self.folder, "the corpus has grown since the build began"));
         }
-        if self.seen.is_multiple_of(part_passages) && self.is_due(number) {
-            self.part = Some(PartWriter::open(&self.folder, number, &self.settings)?);
+        let starts_part = self.passages_seen.is_multiple_of(part_passages);
+        if starts_part && self.needs_building(part) {
+            self.current_part = Some(PartWriter::open(&self.folder, part, &self.settings)?);
         }
-        self.seen += 1;
-        let Some(part) = &mut self.part else { return Ok(false) };
-        part.push(passage)?;
-        if let Some(part) = self.part.take_if(|_| self.seen.is_multiple_of(part_passages) || self.seen == passages) {
-            part.finish(&self.manifest)?;
+
+        self.passages_seen += 1;
+        let Some(writer) = &mut self.current_part else { return Ok(false) };
+        writer.push(passage)?;
+
+        let ends_part = self.passages_seen.is_multiple_of(part_passages) || self.passages_seen == passages;
+        if ends_part && let Some(writer) = self.current_part.take() {
+            writer.finish(&self.manifest)?;
         }
         Ok(true)
     }
 
-    pub fn manifest(&self) -> &Manifest {
-        &self.manifest
+    fn needs_building(&self, part: u64) -> bool {
+        self.settings.shard.owns(part) && !is_part_built(&self.folder, part)
     }
+}
+
+/// Writes the manifest into a new or empty folder, or checks that the folder holds the start of this same index.
+fn prepare_folder(folder: &Path, manifest: &Manifest) -> Result<()> {
+    let wrong_folder = |cause: &str| refused(folder, format!("{cause}. Choose another folder"));
+    fs::create_dir_all(folder).map_err(|cause| refused(folder, cause))?;
+
+    // Another shard may be starting in this folder now. It writes its manifest before any part, so the listing has to
+    // come before the look for the manifest.
+    let has_other_files = has_files_besides_manifest(folder)?;
+    if !folder.join(MANIFEST_FILE).exists() {
+        if has_other_files {
+            return Err(wrong_folder("it is not empty, and holds no index"));
+        }
+        return write_json_atomically(folder, MANIFEST_FILE, manifest);
+    }
+
+    let existing = Manifest::read(folder)?;
+    existing.check_encoder(manifest.encoder()).map_err(|cause| wrong_folder(&cause))?;
+    if existing.build_id() != manifest.build_id() {
+        return Err(wrong_folder("it holds an index of another corpus, or with another precision or part size"));
+    }
+    Ok(())
+}
+
+/// A half-written manifest does not count as another file. Its name starts with the manifest's.
+fn has_files_besides_manifest(folder: &Path) -> Result<bool> {
+    let mut entries = fs::read_dir(folder)?.flatten();
+    Ok(entries.any(|entry| !entry.file_name().to_string_lossy().starts_with(MANIFEST_FILE)))
 }

@@ -1,144 +1,124 @@
-//! Writes one part, in a folder that takes its name only once it is whole.
+//! Writes one part of an index, in a folder that gets its final name only when the part is finished.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::os::unix::fs::FileExt;
+use std::fs::{self, File, TryLockError};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use forage_core::example::Passage;
 use tantivy::directory::MmapDirectory;
 
-use super::BuildSettings;
-use super::layout::{GRAPH, Manifest, PART_RECORD, PartRecord, part_folder, refused, write_json};
+use super::embeddings::{EMBEDDINGS_FILE, EmbeddingWriter};
+use super::layout::{
+    GRAPH_FILE, Manifest, PART_RECORD_FILE, PartRecord, part_folder, partial_folder, write_json_atomically,
+};
 use super::passages::PassageWriter;
+use super::settings::BuildSettings;
 use crate::bm25::Bm25Writer;
-use crate::graph::{Graph, Precision};
-use crate::{Embedder, Method, Result};
-
-/// Embeddings as they are made, in little-endian f32. They are the slow work, so they alone outlive a kill.
-const EMBEDDINGS: &str = "embeddings.f32";
-const EMBEDDING_BATCH: usize = 256;
+use crate::error::{Result, refused};
+use crate::method::Method;
 
 pub(super) struct PartWriter {
-    index: PathBuf,
+    index_folder: PathBuf,
     number: u64,
-    /// Its lock keeps a second process off this part.
+    /// While this is open, no other process can build the same part.
     _lock: File,
     passages: PassageWriter,
-    ranker: Ranker,
+    index: IndexWriter,
 }
 
-enum Ranker {
+enum IndexWriter {
     Bm25(Box<Bm25Writer>),
-    Dense(Embeddings),
-}
-
-fn partial_folder(index: &Path, number: u64) -> PathBuf {
-    part_folder(index, number).with_extension("partial")
+    Dense(EmbeddingWriter),
 }
 
 impl PartWriter {
-    pub fn open(index: &Path, number: u64, settings: &BuildSettings) -> Result<Self> {
-        let folder = partial_folder(index, number);
+    /// Starts the part. If an earlier build of it was interrupted, only that build's embeddings are reused.
+    pub fn open(index_folder: &Path, number: u64, settings: &BuildSettings) -> Result<Self> {
+        let folder = partial_folder(index_folder, number);
         fs::create_dir_all(&folder)?;
-        let lock = File::open(&folder)?;
-        if matches!(lock.try_lock(), Err(fs::TryLockError::WouldBlock)) {
-            return Err(refused(&folder, "another process is building it"));
-        }
-        for entry in fs::read_dir(&folder)? {
-            Some(entry?)
-                .filter(|entry| entry.file_name() != EMBEDDINGS)
-                .map_or(Ok(()), |entry| fs::remove_file(entry.path()))?;
-        }
-        let ranker = match &settings.method {
+        let lock = lock_folder(&folder)?;
+        remove_all_but_embeddings(&folder)?;
+
+        let index = match &settings.method {
             Method::Bm25 => {
-                Ranker::Bm25(Bm25Writer::new(MmapDirectory::open(&folder).map_err(io::Error::other)?)?.into())
+                let directory = MmapDirectory::open(&folder).map_err(io::Error::other)?;
+                IndexWriter::Bm25(Box::new(Bm25Writer::new(directory)?))
             }
-            Method::Dense(embedder) => Ranker::Dense(Embeddings::open(&folder, embedder.clone(), settings.precision)?),
+            Method::Dense(embedder) => {
+                IndexWriter::Dense(EmbeddingWriter::open(&folder, embedder.clone(), settings.precision)?)
+            }
         };
-        Ok(Self { index: index.to_owned(), number, _lock: lock, passages: PassageWriter::new(&folder)?, ranker })
+        let passages = PassageWriter::create(&folder)?;
+        Ok(Self { index_folder: index_folder.to_owned(), number, _lock: lock, passages, index })
     }
 
     pub fn push(&mut self, passage: Passage) -> Result<()> {
         self.passages.push(&passage)?;
-        match &mut self.ranker {
-            Ranker::Bm25(writer) => Ok(writer.push(&passage.text)?),
-            Ranker::Dense(embeddings) => embeddings.push(passage),
+        match &mut self.index {
+            IndexWriter::Bm25(writer) => writer.push(&passage.text)?,
+            IndexWriter::Dense(writer) => writer.push(passage)?,
         }
+        Ok(())
     }
 
+    /// Completes the part's files, records their sizes, and gives the folder its final name.
     pub fn finish(self, manifest: &Manifest) -> Result<()> {
-        let (partial, whole) = (partial_folder(&self.index, self.number), part_folder(&self.index, self.number));
+        let folder = partial_folder(&self.index_folder, self.number);
+        let is_dense = matches!(self.index, IndexWriter::Dense(_));
+
         self.passages.finish()?;
-        let vector_length = match self.ranker {
-            Ranker::Bm25(writer) => writer.finish().map(|_| None)?,
-            Ranker::Dense(embeddings) => Some(embeddings.into_graph(&partial.join(GRAPH))?),
-        };
-        let mut files = BTreeMap::new();
-        for entry in fs::read_dir(&partial)? {
-            let name = entry?.file_name().to_string_lossy().into_owned();
-            // tantivy's hidden files are its own bookkeeping.
-            if name != EMBEDDINGS && !name.starts_with('.') {
-                let file = File::open(partial.join(&name))?;
-                file.sync_all()?;
-                files.insert(name, file.metadata()?.len());
+        let vector_length = match self.index {
+            IndexWriter::Bm25(writer) => {
+                writer.finish()?;
+                None
             }
+            IndexWriter::Dense(writer) => Some(writer.build_graph(&folder.join(GRAPH_FILE))?),
+        };
+
+        let files = sync_and_measure_files(&folder)?;
+        let record = PartRecord { build: manifest.build_id(), number: self.number, vector_length, files };
+        write_json_atomically(&folder, PART_RECORD_FILE, &record)?;
+
+        if is_dense {
+            fs::remove_file(folder.join(EMBEDDINGS_FILE))?;
         }
-        write_json(
-            &partial,
-            PART_RECORD,
-            &PartRecord { build: manifest.build_id(), number: self.number, vector_length, files },
-        )?;
-        if vector_length.is_some() {
-            fs::remove_file(partial.join(EMBEDDINGS))?;
-        }
-        Ok(fs::rename(partial, whole)?)
+        fs::rename(folder, part_folder(&self.index_folder, self.number))?;
+        Ok(())
     }
 }
 
-struct Embeddings {
-    embedder: Embedder,
-    precision: Precision,
-    file: File,
-    /// Rows in the file, and passages pushed.
-    stored: usize,
-    pushed: usize,
-    waiting: Vec<Passage>,
+/// Locks a folder for as long as the returned handle is open. A file system that has no locks does not stop the build.
+fn lock_folder(folder: &Path) -> Result<File> {
+    let handle = File::open(folder)?;
+    if let Err(TryLockError::WouldBlock) = handle.try_lock() {
+        return Err(refused(folder, "another process is building it"));
+    }
+    Ok(handle)
 }
 
-impl Embeddings {
-    fn open(folder: &Path, embedder: Embedder, precision: Precision) -> io::Result<Self> {
-        let file = File::options().read(true).append(true).create(true).open(folder.join(EMBEDDINGS))?;
-        let row_bytes = embedder.encoder.dimensions * size_of::<f32>();
-        let stored = file.metadata()?.len() as usize / row_bytes / EMBEDDING_BATCH * EMBEDDING_BATCH;
-        file.set_len((stored * row_bytes) as u64)?;
-        Ok(Self { embedder, precision, file, stored, pushed: 0, waiting: Vec::new() })
-    }
-
-    fn push(&mut self, passage: Passage) -> Result<()> {
-        self.pushed += 1;
-        if self.pushed > self.stored {
-            self.waiting.push(passage);
+fn remove_all_but_embeddings(folder: &Path) -> io::Result<()> {
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        if entry.file_name() != EMBEDDINGS_FILE {
+            fs::remove_file(entry.path())?;
         }
-        if self.waiting.len() == EMBEDDING_BATCH { self.store() } else { Ok(()) }
     }
+    Ok(())
+}
 
-    fn store(&mut self) -> Result<()> {
-        let embeddings = futures::executor::block_on(self.embedder.passages(&std::mem::take(&mut self.waiting)))?;
-        let bytes: Vec<u8> = embeddings.iter().flat_map(|each| &each.0).flat_map(|value| value.to_le_bytes()).collect();
-        self.file.write_all(&bytes)?;
-        self.stored += embeddings.len();
-        Ok(self.file.sync_data()?)
+/// Flushes to disk each file that the finished part needs, and returns their sizes by name.
+fn sync_and_measure_files(folder: &Path) -> io::Result<BTreeMap<String, u64>> {
+    let mut sizes = BTreeMap::new();
+    for entry in fs::read_dir(folder)? {
+        let name = entry?.file_name().to_string_lossy().into_owned();
+        // The embeddings are about to be deleted, and hidden files are only tantivy's bookkeeping.
+        if name == EMBEDDINGS_FILE || name.starts_with('.') {
+            continue;
+        }
+        let file = File::open(folder.join(&name))?;
+        file.sync_all()?;
+        sizes.insert(name, file.metadata()?.len());
     }
-
-    fn into_graph(mut self, path: &Path) -> Result<f32> {
-        self.store()?;
-        let (file, dimensions) = (&self.file, self.embedder.encoder.dimensions);
-        Graph::build(path, self.pushed, self.precision, |row| {
-            let mut values = vec![[0; size_of::<f32>()]; dimensions];
-            file.read_exact_at(values.as_flattened_mut(), (row * dimensions * size_of::<f32>()) as u64)?;
-            Ok(values.into_iter().map(f32::from_le_bytes).collect())
-        })
-    }
+    Ok(sizes)
 }

@@ -1,4 +1,4 @@
-//! A part's passages: JSON Lines, and where each line starts as little-endian 64-bit numbers.
+//! Stores the passages of one part, so that any of them can be read by its position.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
@@ -7,51 +7,64 @@ use std::path::Path;
 
 use forage_core::example::Passage;
 
-const LINES: &str = "passages.jsonl";
-const OFFSETS: &str = "passages.offsets";
+/// The passages, as JSON Lines.
+const LINES_FILE: &str = "passages.jsonl";
+/// The offset at which each line starts, and then the offset at which the last one ends. Each is a little-endian `u64`.
+const OFFSETS_FILE: &str = "passages.offsets";
+const OFFSET_BYTES: usize = size_of::<u64>();
 
 pub(super) struct PassageWriter {
     lines: BufWriter<File>,
     offsets: BufWriter<File>,
-    end: u64,
+    next_offset: u64,
 }
 
 impl PassageWriter {
-    pub fn new(folder: &Path) -> io::Result<Self> {
-        let create = |name| File::create(folder.join(name)).map(BufWriter::new);
-        Ok(Self { lines: create(LINES)?, offsets: create(OFFSETS)?, end: 0 })
+    pub fn create(folder: &Path) -> io::Result<Self> {
+        let lines = BufWriter::new(File::create(folder.join(LINES_FILE))?);
+        let offsets = BufWriter::new(File::create(folder.join(OFFSETS_FILE))?);
+        Ok(Self { lines, offsets, next_offset: 0 })
     }
 
     pub fn push(&mut self, passage: &Passage) -> io::Result<()> {
         let line = serde_json::to_string(passage)? + "\n";
-        self.offsets.write_all(&self.end.to_le_bytes())?;
-        self.end += line.len() as u64;
+        self.offsets.write_all(&self.next_offset.to_le_bytes())?;
+        self.next_offset += line.len() as u64;
         self.lines.write_all(line.as_bytes())
     }
 
     pub fn finish(mut self) -> io::Result<()> {
-        self.offsets.write_all(&self.end.to_le_bytes())?;
-        self.offsets.flush().and(self.lines.flush())
+        self.offsets.write_all(&self.next_offset.to_le_bytes())?;
+        self.offsets.flush()?;
+        self.lines.flush()
     }
 }
 
-pub(super) struct Passages {
+pub(super) struct PassageReader {
     lines: File,
+    /// The size of `lines` in bytes.
+    lines_size: u64,
     offsets: File,
-    size: u64,
 }
 
-impl Passages {
+impl PassageReader {
     pub fn open(folder: &Path) -> io::Result<Self> {
-        let lines = File::open(folder.join(LINES))?;
-        Ok(Self { size: lines.metadata()?.len(), lines, offsets: File::open(folder.join(OFFSETS))? })
+        let lines = File::open(folder.join(LINES_FILE))?;
+        let lines_size = lines.metadata()?.len();
+        let offsets = File::open(folder.join(OFFSETS_FILE))?;
+        Ok(Self { lines, lines_size, offsets })
     }
 
     pub fn get(&self, position: usize) -> io::Result<Passage> {
-        let mut bounds = [[0; 8]; 2];
-        self.offsets.read_exact_at(bounds.as_flattened_mut(), (position as u64).saturating_mul(8))?;
+        // A line ends where the next one starts, so two neighbouring offsets give its bounds.
+        let mut bounds = [[0; OFFSET_BYTES]; 2];
+        let bounds_offset = (position as u64).saturating_mul(OFFSET_BYTES as u64);
+        self.offsets.read_exact_at(bounds.as_flattened_mut(), bounds_offset)?;
         let [start, end] = bounds.map(u64::from_le_bytes);
-        let mut line = vec![0; end.min(self.size).saturating_sub(start) as usize];
+
+        // The length is limited to the file's, so that a damaged offset cannot cause a huge allocation.
+        let length = end.min(self.lines_size).saturating_sub(start);
+        let mut line = vec![0; length as usize];
         self.lines.read_exact_at(&mut line, start)?;
         Ok(serde_json::from_slice(&line)?)
     }

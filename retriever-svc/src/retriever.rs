@@ -1,0 +1,112 @@
+//! The retriever of one recipe: its method, its corpus and its cached profiles.
+
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use forage_core::example::Passage;
+use forage_core::job::JobSpec;
+use forage_core::recipe::Recipe;
+use tokio::task::spawn_blocking;
+
+use crate::disk::DiskIndex;
+use crate::error::{Result, RetrieverError, refused};
+use crate::memory::MemoryIndex;
+use crate::method::Method;
+use crate::profile_cache::ProfileCache;
+use crate::ranking::Hits;
+use crate::search_r1::SearchR1;
+
+/// Where a corpus is searched.
+pub enum Corpus {
+    /// In a file that was indexed when the retriever loaded: `retrieval.corpus`.
+    Memory(MemoryIndex),
+    /// In an index that `forage index` built: `retrieval.index`.
+    Disk(DiskIndex),
+    /// On Search-R1's retrieval server: `retrieval.url`.
+    Server(SearchR1),
+}
+
+impl Corpus {
+    /// Loads the corpus that the recipe names. Returns `None` if it names none.
+    async fn load(recipe: &Recipe, method: &Method) -> Result<Option<Self>> {
+        let retrieval = &recipe.retrieval;
+        if let Some(path) = &retrieval.corpus {
+            let passages = read_corpus(path).await?;
+            let index = MemoryIndex::build(passages, method.clone()).await?;
+            Ok(Some(Self::Memory(index)))
+        } else if let Some(folder) = &retrieval.index {
+            let index = DiskIndex::open(folder, method.clone())?;
+            Ok(Some(Self::Disk(index)))
+        } else if let Some(url) = &retrieval.url {
+            let timeout = Duration::from_secs(recipe.actor.call_seconds);
+            let server = SearchR1::connect(url, timeout).await?;
+            Ok(Some(Self::Server(server)))
+        } else {
+            Ok(None)
+        }
+    }
+}
+
+/// Reads the passages of a local file, or of one on the hub.
+async fn read_corpus(path: &Path) -> Result<Vec<Passage>> {
+    let local_path = forage_hub::locate(path).await.map_err(|cause| refused(path, cause))?;
+    let passages = spawn_blocking(move || forage_data::read_corpus(&local_path)).await?;
+    passages.map_err(|cause| RetrieverError::Refused(cause.to_string()))
+}
+
+/// Searches profiles, and a corpus if it has one.
+pub struct Retriever {
+    method: Method,
+    corpus: Option<Corpus>,
+    profiles: Mutex<ProfileCache>,
+}
+
+impl Retriever {
+    /// Makes a retriever whose cache of profiles holds up to `cached_passages` passages.
+    pub fn new(method: Method, corpus: Option<Corpus>, cached_passages: usize) -> Self {
+        Self { method, corpus, profiles: Mutex::new(ProfileCache::new(cached_passages)) }
+    }
+
+    /// Loads the method and the corpus that the job's recipe names.
+    pub async fn load(spec: &JobSpec) -> Result<Self> {
+        let recipe = &spec.recipe;
+        // Queries are small and run beside decoding. Only embedding a whole corpus is worth more than one core.
+        let encoder_cores = if recipe.retrieval.corpus.is_some() { recipe.model.threads } else { 1 };
+        let method = Method::load(spec, encoder_cores).await?;
+        let corpus = Corpus::load(recipe, &method).await?;
+        Ok(Self::new(method, corpus, recipe.retrieval.cached_passages))
+    }
+
+    /// The corpus's `top_k` best passages for the query.
+    pub async fn search_corpus(&self, query: String, top_k: usize) -> Result<Hits> {
+        match &self.corpus {
+            Some(Corpus::Memory(index)) => index.search(query, top_k).await,
+            Some(Corpus::Disk(index)) => index.search(query, top_k).await,
+            Some(Corpus::Server(server)) => server.search(query, top_k).await,
+            None => Err(RetrieverError::Refused("there is no corpus".into())),
+        }
+    }
+
+    /// A profile's `top_k` best passages for the query. Returns `None` if the cache has no finished index for `key`.
+    pub(crate) async fn search_profile(&self, key: &str, query: String, top_k: usize) -> Result<Option<Hits>> {
+        let Some(shared_index) = self.profiles().get(key) else { return Ok(None) };
+        let Some(index) = shared_index.get() else { return Ok(None) };
+        Ok(Some(index.search(query, top_k).await?))
+    }
+
+    /// Indexes a profile under `key`, unless the cache has it already.
+    pub(crate) async fn index_profile(&self, key: &str, passages: Vec<Passage>) -> Result<()> {
+        let shared_index = self.profiles().get_or_insert(key, passages.len());
+        shared_index.get_or_try_init(|| MemoryIndex::build(passages, self.method.clone())).await?;
+        Ok(())
+    }
+
+    pub(crate) fn forget_profiles(&self) {
+        self.profiles().clear();
+    }
+
+    fn profiles(&self) -> MutexGuard<'_, ProfileCache> {
+        self.profiles.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
