@@ -4,81 +4,112 @@ use std::path::{Component, Path, PathBuf};
 
 use forage_core::recipe::Recipe;
 
+/// The operator's allow-lists. The default allows nothing but uploaded data.
 #[derive(Clone, Default)]
 pub struct Allowed {
     /// Absolute folders, with all that is under them.
     pub paths: Vec<PathBuf>,
-    /// Ids on the hub, as `OWNER/NAME` or `datasets/OWNER/NAME`. A last `*` matches any ending.
+    /// Ids on the hub, as `OWNER/NAME` or `datasets/OWNER/NAME`. A final `*` matches any ending.
     pub hub: Vec<String>,
     /// Addresses, with all paths under them.
     pub urls: Vec<String>,
-    /// Whether templates may be uploaded. One is a program, and can ask for any amount of memory.
+    /// Whether prompt templates may be uploaded. A template is a program, and can ask for any amount of memory.
     pub prompts: bool,
 }
 
 impl Allowed {
-    /// Each thing that the recipe names and may not. `is_uploaded` says whether a key's path stands for an upload.
+    /// One message for each thing that the recipe names and is not allowed to. `is_uploaded` says whether the file of a
+    /// recipe key was uploaded with the submission.
     pub fn refusals(&self, recipe: &Recipe, is_uploaded: impl Fn(&str) -> bool) -> Vec<String> {
-        let templates = recipe
-            .paths()
-            .into_iter()
-            .filter(|(key, _)| !self.prompts && key.starts_with("prompts.") && is_uploaded(key));
-        let mut refusals: Vec<String> = templates
-            .map(|(key, _)| format!("{key}: uploading a template needs the coordinator's --allow-prompts"))
-            .collect();
-        for (key, path) in recipe.paths().into_iter().filter(|(key, _)| !is_uploaded(key)) {
-            let hub_file = path.to_str().and_then(|text| text.strip_prefix("hf://"));
-            match hub_file.map(|file| file.splitn(4, ['/', '@']).take(3).collect::<Vec<_>>().join("/")) {
-                Some(id) if !self.has_hub_id(&id) => {
-                    refusals.push(format!("{key}: {id} is not in the coordinator's --allow-hub"))
-                }
-                None if !self.has_path(&path) => {
-                    refusals.push(format!(
-                        "{key}: {} was not uploaded, and is not under the coordinator's --allow-path",
-                        path.display()
-                    ));
-                }
-                _ => {}
+        let (uploaded, not_uploaded): (Vec<_>, Vec<_>) =
+            recipe.paths().into_iter().partition(|(key, _)| is_uploaded(key));
+
+        let mut refusals = Vec::new();
+        for (key, _) in uploaded {
+            if key.starts_with("prompts.") && !self.prompts {
+                refusals.push(format!("{key}: uploading a template needs the coordinator's --allow-prompts"));
+            }
+        }
+        for (key, path) in not_uploaded {
+            if let Err(reason) = self.check_file(&path) {
+                refusals.push(format!("{key}: {reason}"));
             }
         }
         for (role, name) in recipe.models() {
-            if !(if name.starts_with('/') { self.has_path(name.as_ref()) } else { self.has_hub_id(name) }) {
+            if !self.allows_model(name) {
                 refusals.push(format!(
                     "the {role} model {name} is not in the coordinator's --allow-hub, or under its --allow-path"
                 ));
             }
         }
-        refusals.extend(
-            recipe
-                .urls()
-                .filter(|url| !self.has_url(url))
-                .map(|url| format!("{url} is not in the coordinator's --allow-url")),
-        );
+        for url in recipe.urls() {
+            if !self.allows_url(url) {
+                refusals.push(format!("{url} is not in the coordinator's --allow-url"));
+            }
+        }
         refusals
     }
 
-    /// A link inside an allowed folder must not lead out of all of them.
-    fn has_path(&self, path: &Path) -> bool {
+    /// Checks a file that the cluster would read by itself, from the hub or from its own disks.
+    fn check_file(&self, path: &Path) -> Result<(), String> {
+        if let Some(id) = hub_id_of(path) {
+            if !self.allows_hub_id(&id) {
+                return Err(format!("{id} is not in the coordinator's --allow-hub"));
+            }
+        } else if !self.allows_path(path) {
+            return Err(format!(
+                "{} was not uploaded, and is not under the coordinator's --allow-path",
+                path.display()
+            ));
+        }
+        Ok(())
+    }
+
+    fn allows_model(&self, name: &str) -> bool {
+        if name.starts_with('/') { self.allows_path(Path::new(name)) } else { self.allows_hub_id(name) }
+    }
+
+    fn allows_path(&self, path: &Path) -> bool {
         let is_plain = path.components().all(|part| matches!(part, Component::RootDir | Component::Normal(_)));
-        let stays_inside = |real: PathBuf| {
-            self.paths.iter().filter_map(|root| root.canonicalize().ok()).any(|root| real.starts_with(root))
-        };
-        is_plain
-            && self.paths.iter().any(|root| path.starts_with(root))
-            && path.canonicalize().ok().is_none_or(stays_inside)
+        if !is_plain || !self.paths.iter().any(|root| path.starts_with(root)) {
+            return false;
+        }
+        // A path that cannot be resolved here may still exist on the workers.
+        let Ok(real_path) = path.canonicalize() else { return true };
+        // A symbolic link must not lead out of the allowed folders.
+        let mut real_roots = self.paths.iter().filter_map(|root| root.canonicalize().ok());
+        real_roots.any(|root| real_path.starts_with(root))
     }
 
-    fn has_hub_id(&self, id: &str) -> bool {
-        let matches = |pattern: &String| pattern.strip_suffix('*').map_or(pattern == id, |start| id.starts_with(start));
-        // A model's name is tried as a folder first, so it must not be able to reach one.
-        let is_plain = id.split('/').all(|part| part.starts_with(char::is_alphanumeric)) && !Path::new(id).exists();
-        is_plain && self.hub.iter().any(matches)
+    fn allows_hub_id(&self, id: &str) -> bool {
+        // A model's name is tried as a folder first, so an id must not be able to reach one.
+        let is_plain = id.split('/').all(|part| part.starts_with(char::is_alphanumeric));
+        if !is_plain || Path::new(id).exists() {
+            return false;
+        }
+        self.hub.iter().any(|pattern| match pattern.strip_suffix('*') {
+            Some(prefix) => id.starts_with(prefix),
+            None => id == pattern,
+        })
     }
 
-    fn has_url(&self, url: &str) -> bool {
-        let is_plain =
-            |rest: &str| !rest.contains("..") && rest.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.".contains(c));
-        let mut rests = self.urls.iter().filter_map(|allowed| url.strip_prefix(allowed.trim_end_matches('/')));
-        rests.any(|rest| rest.is_empty() || (rest.starts_with('/') && is_plain(rest)))
+    fn allows_url(&self, url: &str) -> bool {
+        self.urls.iter().any(|allowed| match url.strip_prefix(allowed.trim_end_matches('/')) {
+            Some(rest) => rest.is_empty() || is_plain_subpath(rest),
+            None => false,
+        })
     }
+}
+
+/// The repository of a path such as `hf://datasets/OWNER/NAME@REVISION/FILE`, or `None` for a local path.
+fn hub_id_of(path: &Path) -> Option<String> {
+    let address = path.to_str()?.strip_prefix("hf://")?;
+    let parts: Vec<&str> = address.split(['/', '@']).take(3).collect();
+    Some(parts.join("/"))
+}
+
+/// Whether appending `rest` to an address can only lead below it, and not to another host, port or parent path.
+fn is_plain_subpath(rest: &str) -> bool {
+    let is_plain = |character: char| character.is_ascii_alphanumeric() || "/-_.".contains(character);
+    rest.starts_with('/') && !rest.contains("..") && rest.chars().all(is_plain)
 }

@@ -9,86 +9,114 @@ use forage_data::{Shelf, ShelfEntry};
 use forage_service::artifacts::{CHUNK, Checksum, damaged};
 use futures::TryStreamExt;
 use lru::LruCache;
+use tokio::fs::File;
 use tokio::io::AsyncSeekExt;
 use tokio::sync::Mutex;
 use tokio_util::io::ReaderStream;
 use tonic::Status;
 
+use crate::errors::temp_file_error;
 use crate::state::{Dataset, Pick, Record, Row};
 use crate::store::Area;
 
 const INDEXES_KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
-pub(crate) struct Datasets(Mutex<LruCache<Artifact, Arc<[ShelfEntry]>>>);
+/// For each row of a data set, where it lies in the stored file and whose profile it has.
+type Index = Arc<[ShelfEntry]>;
 
-impl Default for Datasets {
-    fn default() -> Self {
-        Self(Mutex::new(LruCache::new(INDEXES_KEPT)))
-    }
-}
-
-pub(crate) fn local_failure(cause: impl std::fmt::Display) -> Status {
-    Status::resource_exhausted(format!("the coordinator's temporary files: {cause}"))
-}
-
-/// `None` for no examples.
-pub(crate) async fn store(blobs: &Area, shelf: Shelf) -> Result<Option<Dataset>, Status> {
-    let (file, entries) = shelf.into_parts();
+/// Stores the examples and their index. Returns `None` if there are no examples.
+pub(crate) async fn store_dataset(blobs: &Area, examples: Shelf) -> Result<Option<Dataset>, Status> {
+    let (file, entries) = examples.into_parts();
     if entries.is_empty() {
         return Ok(None);
     }
-    let (mut file, mut checksum) = (tokio::fs::File::from_std(file), Checksum::default());
-    let mut chunks = ReaderStream::with_capacity(&mut file, CHUNK);
-    while let Some(chunk) = chunks.try_next().await.map_err(local_failure)? {
+
+    // An artifact is stored under its checksum, so the file is read twice: to name it, and then to upload it.
+    let mut file = File::from_std(file);
+    let rows = checksum_of(&mut file).await?;
+    file.rewind().await.map_err(temp_file_error)?;
+    let chunks = ReaderStream::with_capacity(file, CHUNK).map_err(temp_file_error);
+    blobs.put_stream(&rows, chunks).await?;
+
+    let index_json = serde_json::to_vec(&entries).map_err(temp_file_error)?;
+    let index = blobs.put(index_json).await?;
+    Ok(Some(Dataset { rows, index, count: entries.len() }))
+}
+
+async fn checksum_of(file: &mut File) -> Result<Artifact, Status> {
+    let mut checksum = Checksum::default();
+    let mut chunks = ReaderStream::with_capacity(file, CHUNK);
+    while let Some(chunk) = chunks.try_next().await.map_err(temp_file_error)? {
         checksum.update(&chunk);
     }
-    let rows = checksum.finish();
-    file.rewind().await.map_err(local_failure)?;
-    blobs.put_stream(&rows, ReaderStream::with_capacity(file, CHUNK).map_err(local_failure)).await?;
-    Ok(Some(Dataset {
-        rows,
-        count: entries.len(),
-        index: blobs.put(serde_json::to_vec(&entries).map_err(local_failure)?).await?,
-    }))
+    Ok(checksum.finish())
+}
+
+/// Reads single examples from the artifact store, and caches the indexes that were used last.
+pub(crate) struct Datasets {
+    indexes: Mutex<LruCache<Artifact, Index>>,
+}
+
+impl Default for Datasets {
+    fn default() -> Self {
+        Self { indexes: Mutex::new(LruCache::new(INDEXES_KEPT)) }
+    }
 }
 
 impl Datasets {
-    async fn index(&self, blobs: &Area, dataset: Option<&Dataset>) -> Result<Arc<[ShelfEntry]>, Status> {
-        let (mut cached, Some(Dataset { index, .. })) = (self.0.lock().await, dataset) else {
-            return Ok(Arc::default());
-        };
-        if let Some(entries) = cached.get(index) {
-            return Ok(entries.clone());
-        }
-        let entries: Arc<[ShelfEntry]> =
-            serde_json::from_slice(&blobs.get(index).await?).map_err(|_| damaged(index))?;
-        cached.put(index.clone(), entries.clone());
-        Ok(entries)
-    }
-
-    pub async fn example(&self, blobs: &Area, record: &Record, row: Row) -> Result<Example, Status> {
-        let (dataset, place) = match row {
-            Row::Train(place) => (record.train.as_ref(), place),
-            Row::Eval(place) => (record.eval.as_ref(), place),
-        };
-        let index = self.index(blobs, dataset).await?;
-        let (Dataset { rows, .. }, entry) =
-            dataset.zip(index.get(place)).ok_or_else(|| Status::internal("there is no such row"))?;
-        entry.parse(&blobs.get_range(rows, entry.bytes.clone()).await?).ok_or_else(|| damaged(rows))
-    }
-
-    pub async fn read(&self, blobs: &Area, record: &Record, pick: Pick) -> Result<Example, Status> {
-        let mut example = self.example(blobs, record, pick.row).await?;
-        if let (Row::Eval(own), true) = (pick.row, pick.swapped) {
-            let (eval, train) =
-                (self.index(blobs, record.eval.as_ref()).await?, self.index(blobs, record.train.as_ref()).await?);
-            let is_other = |entry: &ShelfEntry| entry.profile != eval[own].profile;
-            let held_out = (own..eval.len()).chain(0..own).find(|&place| is_other(&eval[place])).map(Row::Eval);
-            example.profile = match held_out.or_else(|| train.iter().position(is_other).map(Row::Train)) {
-                Some(other) => self.example(blobs, record, other).await?.profile,
+    /// Reads the example that a task plays, with someone else's profile if the pick asks for that.
+    pub async fn read_pick(&self, blobs: &Area, record: &Record, pick: Pick) -> Result<Example, Status> {
+        let mut example = self.read_row(blobs, record, pick.row).await?;
+        if pick.swapped
+            && let Row::Eval(position) = pick.row
+        {
+            example.profile = match self.row_with_other_profile(blobs, record, position).await? {
+                Some(other_row) => self.read_row(blobs, record, other_row).await?.profile,
                 None => Vec::new(),
             };
         }
         Ok(example)
+    }
+
+    pub async fn read_row(&self, blobs: &Area, record: &Record, row: Row) -> Result<Example, Status> {
+        let (dataset, position) = match row {
+            Row::Train(position) => (record.train.as_ref(), position),
+            Row::Eval(position) => (record.eval.as_ref(), position),
+        };
+        let no_such_row = || Status::internal("there is no such row");
+        let index = self.index(blobs, dataset).await?;
+        let entry = index.get(position).ok_or_else(no_such_row)?;
+        let rows = &dataset.ok_or_else(no_such_row)?.rows;
+
+        let line = blobs.get_range(rows, entry.bytes.clone()).await?;
+        entry.parse(&line).ok_or_else(|| damaged(rows))
+    }
+
+    /// Finds a row whose profile differs from that of a held-out row. It takes the next such held-out row, wrapping
+    /// around at the end, or else the first such training row.
+    async fn row_with_other_profile(&self, blobs: &Area, record: &Record, own: usize) -> Result<Option<Row>, Status> {
+        let eval = self.index(blobs, record.eval.as_ref()).await?;
+        let train = self.index(blobs, record.train.as_ref()).await?;
+        let own_profile = &eval[own].profile;
+        for position in (own..eval.len()).chain(0..own) {
+            if eval[position].profile != *own_profile {
+                return Ok(Some(Row::Eval(position)));
+            }
+        }
+        Ok(train.iter().position(|entry| entry.profile != *own_profile).map(Row::Train))
+    }
+
+    /// The index of a data set. It is empty if the job has no such data set.
+    async fn index(&self, blobs: &Area, dataset: Option<&Dataset>) -> Result<Index, Status> {
+        // The lock is held during the download, so that many leases at once fetch an index only once.
+        let mut cache = self.indexes.lock().await;
+        let Some(dataset) = dataset else { return Ok(Index::default()) };
+        if let Some(index) = cache.get(&dataset.index) {
+            return Ok(index.clone());
+        }
+        let json = blobs.get(&dataset.index).await?;
+        let index: Index = serde_json::from_slice(&json).map_err(|_| damaged(&dataset.index))?;
+        cache.put(dataset.index.clone(), index.clone());
+        Ok(index)
     }
 }

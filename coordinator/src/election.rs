@@ -1,4 +1,6 @@
-//! A coordinator's life beside others: it stands by, takes the lead when nobody has it, and stands by again.
+//! Leader election: a coordinator stands by, takes the lead when nobody has it, and stands by again when it loses it.
+//!
+//! The "lease" in this file is the leader's key in Redis. It has nothing to do with the leases on tasks.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -7,72 +9,102 @@ use forage_service::server::Health;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::Coordinator;
+use crate::coordinator::Coordinator;
 use crate::journal::{JournalError, Problem, Redis};
 
-const POLL: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 impl Coordinator {
-    /// Runs until `stop`, and then hands the lead over at once. It fails on what waiting cannot mend.
+    /// Competes for the lead until `stop` is cancelled, and then hands the lead over at once. It waits out an outage of
+    /// Redis, and fails only on errors that waiting cannot mend.
     pub async fn campaign(&self, redis: &Redis, health: &Health, stop: &CancellationToken) -> Result<(), JournalError> {
-        let term = AtomicU64::new(0);
-        let failure = stop.run_until_cancelled(self.stand_by(redis, health, &term)).await;
-        drop(timeout(redis.lease, redis.release(term.into_inner())).await);
-        failure.map_or(Ok(()), Err)
+        let last_term = AtomicU64::new(0);
+        let failure = stop.run_until_cancelled(self.keep_campaigning(redis, health, &last_term)).await;
+        // If the release fails, the lease runs out by itself.
+        let _ = timeout(redis.lease, redis.release(last_term.into_inner())).await;
+        match failure {
+            Some(failure) => Err(failure),
+            None => Ok(()),
+        }
     }
 
-    async fn stand_by(&self, redis: &Redis, health: &Health, last_term: &AtomicU64) -> JournalError {
-        let mut reachable = None;
+    async fn keep_campaigning(&self, redis: &Redis, health: &Health, last_term: &AtomicU64) -> JournalError {
+        let mut was_reachable = None;
         loop {
             let acquired = redis.acquire(&self.name).await;
-            health.set(acquired.is_ok(), false).await;
-            let is_change = reachable.replace(acquired.is_ok()) != Some(acquired.is_ok());
-            if is_change && acquired.is_ok() {
-                redis.warnings().await.iter().for_each(|warning| tracing::warn!("{warning}"));
+            // A standby that can reach Redis is ready, but it is not serving.
+            let is_ready = acquired.is_ok();
+            let is_serving = false;
+            health.set(is_ready, is_serving).await;
+
+            // Each warning is logged when Redis comes or goes, and not at every poll.
+            if was_reachable != Some(acquired.is_ok()) {
+                was_reachable = Some(acquired.is_ok());
+                match &acquired {
+                    Ok(_) => warn_of_unsafe_settings(redis).await,
+                    Err(failure) => tracing::warn!("{failure}"),
+                }
             }
+
             let failure = match acquired {
                 Ok(None) => None,
                 Ok(Some(term)) => {
                     last_term.store(term, Ordering::Relaxed);
-                    tracing::info!("leading, in term {term}");
-                    let failure = tokio::select! {
-                        failure = self.keep_lease(redis, term, health) => failure,
-                        ended = self.lead_from(redis, term) => ended.unwrap_or_else(|failure| failure),
-                    };
-                    tracing::warn!("no longer leading: {failure}");
-                    Some(failure)
+                    Some(self.serve_term(redis, term, health).await)
                 }
-                Err(failure) => {
-                    if is_change {
-                        tracing::warn!("{failure}");
-                    }
-                    Some(failure)
-                }
+                Err(failure) => Some(failure),
             };
-            match failure {
-                Some(failure) if !matches!(failure.problem, Problem::Deposed | Problem::Unavailable(_)) => {
-                    return failure;
-                }
-                _ => sleep(POLL).await,
+            if let Some(failure) = failure
+                && !matches!(failure.problem, Problem::Deposed | Problem::Unavailable(_))
+            {
+                return failure;
             }
+            sleep(POLL_INTERVAL).await;
         }
     }
 
-    async fn lead_from(&self, redis: &Redis, term: u64) -> Result<JournalError, JournalError> {
-        let (journal, history) = redis.open(term).await?;
-        // Workers find a new leader within their longest pause between tries.
+    /// Leads for one term, and returns the error that ended it.
+    async fn serve_term(&self, redis: &Redis, term: u64, health: &Health) -> JournalError {
+        tracing::info!("leading, in term {term}");
+        let failure = tokio::select! {
+            failure = self.keep_renewing_lease(redis, term, health) => failure,
+            failure = self.restore_and_lead(redis, term) => failure,
+        };
+        tracing::warn!("no longer leading: {failure}");
+        failure
+    }
+
+    async fn restore_and_lead(&self, redis: &Redis, term: u64) -> JournalError {
+        let (journal, history) = match redis.open(term).await {
+            Ok(opened) => opened,
+            Err(failure) => return failure,
+        };
+        // The previous leader's workers need this long to find the new one. The first leader has none to wait for.
         let grace = if term > 1 { self.settings.silence / 4 } else { Duration::ZERO };
-        Ok(self.lead(journal, history, grace)?.await)
+        match self.lead(journal, history, grace) {
+            Ok(leading) => leading.await,
+            Err(failure) => failure,
+        }
     }
 
-    /// It goes on while Redis is away: the fence, and not the clock, is what keeps two leaders from writing.
-    async fn keep_lease(&self, redis: &Redis, term: u64, health: &Health) -> JournalError {
+    /// The leader does not step down while Redis is unreachable, even if its lease runs out. That is safe, because
+    /// Redis rejects every write of a term that has been superseded.
+    async fn keep_renewing_lease(&self, redis: &Redis, term: u64, health: &Health) -> JournalError {
         loop {
-            sleep(POLL.min(redis.lease / 4)).await;
-            match redis.renew(term, &self.name).await {
-                Err(failure) if !matches!(failure.problem, Problem::Unavailable(_)) => return failure,
-                renewed => health.set(renewed.is_ok(), renewed.is_ok() && self.leader().is_ok()).await,
-            }
+            sleep(POLL_INTERVAL.min(redis.lease / 4)).await;
+            let is_ready = match redis.renew(term, &self.name).await {
+                Ok(()) => true,
+                Err(failure) if failure.is_outage() => false,
+                Err(failure) => return failure,
+            };
+            let is_serving = is_ready && self.leader().is_ok();
+            health.set(is_ready, is_serving).await;
         }
+    }
+}
+
+async fn warn_of_unsafe_settings(redis: &Redis) {
+    for warning in redis.warnings().await {
+        tracing::warn!("{warning}");
     }
 }

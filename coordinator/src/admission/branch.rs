@@ -1,80 +1,120 @@
-//! Starting a job from another's checkpoint.
+//! Starts a job, the branch, from a checkpoint of another job, its parent.
 
 use forage_core::recipe::Recipe;
-use forage_core::task::{Artifact, Checkpoint, Parts, Weights};
+use forage_core::task::{Artifact, Checkpoint, Parts};
 use forage_proto::v1::{Branch, branch};
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Code, Status};
 
-use crate::Leader;
+use crate::leader::Leader;
 use crate::state::{Cluster, Job};
 
-const COPIES_AT_ONCE: usize = 4;
+const MAX_CONCURRENT_COPIES: usize = 4;
+
+/// One of the parent's checkpoints, as the branch's version 0.
+pub(super) struct StartingPoint {
+    pub checkpoint: Checkpoint,
+    /// The files that the checkpoint consists of, if it is stored as bundles.
+    pub parts: Parts,
+    /// Everything that has to be copied: the checkpoint's own artifacts, and their parts.
+    artifacts: Vec<Artifact>,
+}
+
+impl StartingPoint {
+    fn new(parent: &Job, mut checkpoint: Checkpoint, branch_recipe: &Recipe) -> Self {
+        checkpoint.weights.version = 0;
+        if branch_recipe.train.steps == 0 {
+            // A branch that only evaluates does not need the optimizer's state.
+            checkpoint.state = None;
+        }
+
+        let mut artifacts = Vec::new();
+        artifacts.extend(checkpoint.state.clone());
+        artifacts.push(checkpoint.weights.artifact.clone());
+
+        let mut parts = Parts::new();
+        for artifact in &artifacts {
+            let its_parts = parent.parts_of(artifact);
+            if !its_parts.is_empty() {
+                parts.insert(artifact.sha256.clone(), its_parts.to_vec());
+            }
+        }
+        artifacts.extend(parts.values().flatten().cloned());
+        Self { checkpoint, parts, artifacts }
+    }
+}
 
 impl Leader {
-    /// The newest that is asked for and is whole, as the new job's version 0.
-    pub(super) async fn copy_checkpoint(
+    /// Copies a checkpoint into the new job's folder. It takes the newest that `branch` asks for and that is intact.
+    pub(super) async fn copy_starting_point(
         &self,
         id: &str,
         branch: &Branch,
-        with_state: bool,
-    ) -> Result<(Checkpoint, Parts), Status> {
-        let (source, target) = (&self.settings.store.blobs(&branch.job_id), &self.settings.store.blobs(id));
-        let candidates = |cluster: &Cluster| {
+        recipe: &Recipe,
+    ) -> Result<StartingPoint, Status> {
+        let list_candidates = |cluster: &Cluster| {
             let parent = cluster.job(&branch.job_id)?;
-            let with_parts = |Checkpoint { weights, state }| {
-                let state = state.filter(|_| with_state);
-                let wholes: Vec<Artifact> = state.iter().chain([&weights.artifact]).cloned().collect();
-                let parts: Parts =
-                    wholes.iter().map(|each| (each.sha256.clone(), parent.parts_of(each).to_vec())).collect();
-                (Checkpoint { weights: Weights { version: 0, ..weights }, state }, wholes, parts)
-            };
-            Ok(Vec::from_iter(branch_points(parent, branch)?.into_iter().map(with_parts)))
+            let checkpoints = requested_checkpoints(parent, branch)?;
+            Ok(checkpoints.into_iter().map(|checkpoint| StartingPoint::new(parent, checkpoint, recipe)).collect())
         };
-        for (checkpoint, mut artifacts, mut parts) in self.ledger.read(candidates).await? {
-            parts.retain(|_, parts| !parts.is_empty());
-            artifacts.extend(parts.values().flatten().cloned());
-            let copy = |artifact| async move { target.copy_from(source, &artifact).await };
-            match stream::iter(artifacts).map(Ok).try_for_each_concurrent(COPIES_AT_ONCE, copy).await {
-                Err(status) if matches!(status.code(), Code::NotFound | Code::DataLoss) => {}
-                copied => return copied.map(|()| (checkpoint, parts)),
+        let candidates: Vec<StartingPoint> = self.state.read(list_candidates).await?;
+
+        for candidate in candidates {
+            match self.copy_blobs(&branch.job_id, id, candidate.artifacts.clone()).await {
+                Ok(()) => return Ok(candidate),
+                Err(status) if matches!(status.code(), Code::NotFound | Code::DataLoss) => continue,
+                Err(status) => return Err(status),
             }
         }
         Err(Status::failed_precondition("that checkpoint is damaged, or is still being saved"))
     }
-}
 
-/// The checkpoints that a branch may start from, newest first.
-fn branch_points(parent: &Job, branch: &Branch) -> Result<Vec<Checkpoint>, Status> {
-    let step_of = |checkpoint: &Checkpoint| parent.recipe().step_of(checkpoint.weights.version);
-    let is_asked_for = |checkpoint: &&Checkpoint| match branch.checkpoint {
-        Some(branch::Checkpoint::Step(step)) => step_of(checkpoint) == Some(step),
-        Some(branch::Checkpoint::Best(true)) => parent.checkpoints.best() == Some(checkpoint),
-        _ => true,
-    };
-    let found: Vec<Checkpoint> = parent.checkpoints.newest_first().filter(is_asked_for).cloned().collect();
-    let steps: Vec<u32> = parent.checkpoints.newest_first().filter_map(step_of).collect();
-    Some(found).filter(|found| !found.is_empty()).ok_or_else(|| {
-        Status::failed_precondition(format!("that job has no such checkpoint. It has those of steps {steps:?}"))
-    })
-}
-
-/// Makes a branch's recipe fit its parent's weights.
-pub(super) fn adopt_shape(parent: &Job, recipe: &mut Recipe) -> Result<(), Status> {
-    if recipe.model.name != parent.recipe().model.name {
-        return Err(Status::invalid_argument(format!(
-            "model.name must be {}, as in the job to branch from",
-            parent.recipe().model.name
-        )));
+    async fn copy_blobs(&self, from_job: &str, to_job: &str, artifacts: Vec<Artifact>) -> Result<(), Status> {
+        let source = &self.settings.store.blobs(from_job);
+        let target = &self.settings.store.blobs(to_job);
+        let copy = |artifact| async move { target.copy_from(source, &artifact).await };
+        stream::iter(artifacts).map(Ok).try_for_each_concurrent(MAX_CONCURRENT_COPIES, copy).await
     }
-    if recipe.train.tuning != parent.recipe().train.tuning {
-        let tuning = serde_json::json!(parent.recipe().train.tuning);
+}
+
+/// The parent's checkpoints that `branch` asks for, newest first. Fails if there is none.
+fn requested_checkpoints(parent: &Job, branch: &Branch) -> Result<Vec<Checkpoint>, Status> {
+    let step_of = |checkpoint: &Checkpoint| parent.recipe().step_of(checkpoint.weights.version);
+    let mut requested = Vec::new();
+    for checkpoint in parent.checkpoints.newest_first() {
+        let is_requested = match branch.checkpoint {
+            Some(branch::Checkpoint::Step(step)) => step_of(checkpoint) == Some(step),
+            Some(branch::Checkpoint::Best(true)) => parent.checkpoints.best() == Some(checkpoint),
+            Some(branch::Checkpoint::Best(false)) | None => true,
+        };
+        if is_requested {
+            requested.push(checkpoint.clone());
+        }
+    }
+    if requested.is_empty() {
+        let steps: Vec<u32> = parent.checkpoints.newest_first().filter_map(step_of).collect();
+        let message = format!("that job has no such checkpoint. It has those of steps {steps:?}");
+        return Err(Status::failed_precondition(message));
+    }
+    Ok(requested)
+}
+
+/// Makes a branch's recipe fit its parent's weights, or fails if the recipe asks for something that cannot fit them.
+pub(super) fn fit_recipe_to_parent(recipe: &mut Recipe, parent: &Job) -> Result<(), Status> {
+    let parent_recipe = parent.recipe();
+    if recipe.model.name != parent_recipe.model.name {
+        let name = &parent_recipe.model.name;
+        return Err(Status::invalid_argument(format!("model.name must be {name}, as in the job to branch from")));
+    }
+    if recipe.train.tuning != parent_recipe.train.tuning {
+        let tuning = serde_json::json!(parent_recipe.train.tuning);
         return Err(Status::invalid_argument(format!("train.tuning must be {tuning}, as in the job to branch from")));
     }
     if recipe.model.adapter.is_some() {
         return Err(Status::invalid_argument("a branch starts from its checkpoint, so model.adapter must be unset"));
     }
-    (recipe.lora, recipe.warm_start.steps) = (parent.recipe().lora.clone(), 0);
-    parent.spec.revision("policy").clone_into(&mut recipe.model.revision);
+    recipe.lora = parent_recipe.lora.clone();
+    recipe.warm_start.steps = 0;
+    recipe.model.revision = parent.spec.revision("policy").to_owned();
     Ok(())
 }

@@ -1,137 +1,136 @@
-//! What researchers and admins call.
+//! The gRPC service that researchers and admins call.
 
 use std::cmp::Reverse;
 
 use forage_core::job::JobSpec;
 use forage_core::task::Artifact;
 use forage_proto::v1::job_service_server::JobService;
-use forage_proto::v1::*;
+use forage_proto::v1::{
+    self, CancelJobRequest, CancelJobResponse, DeleteJobRequest, DeleteJobResponse, DownloadWeightsRequest,
+    DownloadWeightsResponse, FindDataRequest, FindDataResponse, GetClusterRequest, GetClusterResponse, GetJobRequest,
+    GetJobResponse, ListJobsRequest, ListJobsResponse, PauseJobRequest, PauseJobResponse, ResumeJobRequest,
+    ResumeJobResponse, SubmitJobRequest, SubmitJobResponse, UploadDataRequest, UploadDataResponse, WatchJobRequest,
+    WatchJobResponse,
+};
 use forage_service::auth::Caller;
 use forage_service::wire::{Wire, required};
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Code, Request, Response, Status, Streaming};
 
-use super::watch::Watcher;
-use super::{Messages, Reply, views, visible};
-use crate::Coordinator;
+use super::reply::{Reply, ReplyStream};
+use super::views::{cluster_to_wire, job_to_wire};
+use super::watch::watch_job;
+use crate::access::visible_job;
+use crate::coordinator::Coordinator;
 use crate::state::{Cluster, Hold};
 
-const LARGEST_PAGE: usize = 200;
-
-impl Coordinator {
-    /// Holds one of the caller's jobs, or with `None` resumes it.
-    async fn control(&self, caller: &Caller, id: &str, hold: Option<Hold>) -> Result<Option<Job>, Status> {
-        let control = |cluster: &mut Cluster, now| {
-            visible(cluster, caller, id)?;
-            match hold {
-                Some(hold) => cluster.hold(id, hold, now)?,
-                None => cluster.resume(id, now)?,
-            }
-            Ok(cluster.job(id).ok().map(|job| views::job(cluster, id, job)))
-        };
-        self.leader()?.ledger.decide(control).await
-    }
-
-    async fn describe(&self, caller: &Caller, id: &str) -> Result<(Job, JobSpec), Status> {
-        let look = |cluster: &Cluster| {
-            visible(cluster, caller, id).map(|job| (views::job(cluster, id, job), job.spec.clone()))
-        };
-        self.leader()?.ledger.read(look).await.map(|(job, spec)| (job, JobSpec::clone(&spec)))
-    }
-}
+const MAX_PAGE_SIZE: usize = 200;
 
 #[tonic::async_trait]
 impl JobService for Coordinator {
-    type WatchJobStream = Messages<WatchJobResponse>;
-    type DownloadWeightsStream = Messages<DownloadWeightsResponse>;
+    type WatchJobStream = ReplyStream<WatchJobResponse>;
+    type DownloadWeightsStream = ReplyStream<DownloadWeightsResponse>;
 
     async fn find_data(&self, request: Request<FindDataRequest>) -> Reply<FindDataResponse> {
-        self.leader()?;
-        let uploads = self.settings.store.uploads(&Caller::of(&request)?.name);
-        match uploads.check(&required(request.into_inner().artifact, "artifact")?).await {
-            Err(status) if !matches!(status.code(), Code::NotFound | Code::DataLoss) => Err(status),
-            checked => Ok(Response::new(FindDataResponse { found: checked.is_ok() })),
-        }
+        self.require_leader()?;
+        let caller = Caller::of(&request)?;
+        let artifact: Artifact = required(request.into_inner().artifact, "artifact")?;
+        let found = match self.settings.store.uploads(&caller.name).check(&artifact).await {
+            Ok(()) => true,
+            Err(status) if matches!(status.code(), Code::NotFound | Code::DataLoss) => false,
+            Err(status) => return Err(status),
+        };
+        Ok(Response::new(FindDataResponse { found }))
     }
 
     async fn upload_data(&self, request: Request<Streaming<UploadDataRequest>>) -> Reply<UploadDataResponse> {
-        self.leader()?;
-        let (uploads, mut messages) = (self.settings.store.uploads(&Caller::of(&request)?.name), request.into_inner());
-        let UploadDataRequest { artifact, chunk } = messages.message().await?.unwrap_or_default();
-        let (artifact, largest): (Artifact, _) = (required(artifact, "artifact")?, self.settings.largest_upload);
-        if artifact.bytes > largest {
-            return Err(Status::invalid_argument(format!("an upload is limited to {} MB", largest / 1_000_000)));
+        self.require_leader()?;
+        let caller = Caller::of(&request)?;
+        let mut messages = request.into_inner();
+        // Only the first message names the artifact.
+        let first = messages.message().await?.unwrap_or_default();
+        let artifact: Artifact = required(first.artifact, "artifact")?;
+        if artifact.bytes > self.settings.largest_upload {
+            let megabytes = self.settings.largest_upload / 1_000_000;
+            return Err(Status::invalid_argument(format!("an upload is limited to {megabytes} MB")));
         }
-        uploads
-            .put_stream(&artifact, stream::iter([Ok(chunk)]).chain(messages.map_ok(|message| message.chunk)))
-            .await?;
+
+        let chunks = stream::iter([Ok(first.chunk)]).chain(messages.map_ok(|message| message.chunk));
+        self.settings.store.uploads(&caller.name).put_stream(&artifact, chunks).await?;
         Ok(Response::new(UploadDataResponse {}))
     }
 
     async fn submit_job(&self, request: Request<SubmitJobRequest>) -> Reply<SubmitJobResponse> {
-        let (caller, leader) = (Caller::of(&request)?, self.leader()?);
+        let caller = Caller::of(&request)?;
+        let leader = self.leader()?;
+        // A spawned task runs to its end even if the caller hangs up, so no data is left in the store without a job.
         let submitter = caller.clone();
-        // It runs to its end even if the caller leaves, so that no data is stored for a job that is not there.
-        let submitted = tokio::spawn(async move { leader.submit(&submitter, request.into_inner()).await }).await;
-        let (job, spec) =
-            self.describe(&caller, &submitted.map_err(|_| Status::internal("the submission crashed"))??).await?;
+        let submission = tokio::spawn(async move { leader.submit(&submitter, request.into_inner()).await });
+        let job_id = match submission.await {
+            Ok(submitted) => submitted?,
+            Err(_panic) => return Err(Status::internal("the submission crashed")),
+        };
+        let (job, spec) = self.describe_job(&caller, &job_id).await?;
         Ok(Response::new(SubmitJobResponse { job: Some(job), notices: spec.notices }))
     }
 
     async fn get_job(&self, request: Request<GetJobRequest>) -> Reply<GetJobResponse> {
-        let (job, spec) = self.describe(&Caller::of(&request)?, &request.get_ref().job_id).await?;
+        let caller = Caller::of(&request)?;
+        let (job, spec) = self.describe_job(&caller, &request.get_ref().job_id).await?;
         Ok(Response::new(GetJobResponse { job: Some(job), spec_json: spec.to_wire() }))
     }
 
     async fn list_jobs(&self, request: Request<ListJobsRequest>) -> Reply<ListJobsResponse> {
-        let (caller, ListJobsRequest { page_size, page_token }) = (Caller::of(&request)?, request.into_inner());
-        let size = Some(page_size as usize).filter(|size| (1..=LARGEST_PAGE).contains(size)).unwrap_or(LARGEST_PAGE);
-        let before = if page_token.is_empty() { Ok(u64::MAX) } else { page_token.parse() };
-        let before = before.map_err(|_| Status::invalid_argument("page_token did not come from ListJobs"))?;
-        let page = |cluster: &Cluster| {
-            let mut jobs: Vec<_> =
-                cluster.jobs().filter(|(_, job)| caller.may_see(&job.record.owner) && job.number < before).collect();
-            jobs.sort_by_key(|(_, job)| Reverse(job.number));
-            let next_page_token = if jobs.len() > size { jobs[size - 1].1.number.to_string() } else { String::new() };
-            ListJobsResponse {
-                jobs: jobs.into_iter().take(size).map(|(id, job)| views::job(cluster, id, job)).collect(),
-                next_page_token,
-            }
-        };
-        self.leader()?.read(page).await.map(Response::new)
+        let caller = Caller::of(&request)?;
+        let page = Page::from_wire(request.get_ref())?;
+        let jobs = self.leader()?.read(|cluster| page.list(cluster, &caller)).await?;
+        Ok(Response::new(jobs))
     }
 
     async fn watch_job(&self, request: Request<WatchJobRequest>) -> Reply<Self::WatchJobStream> {
-        let news = Watcher::stream(self.leader()?, Caller::of(&request)?, request.into_inner()).await?;
+        let leader = self.leader()?;
+        let caller = Caller::of(&request)?;
+        let news = watch_job(leader, caller, request.into_inner()).await?;
         Ok(Response::new(news.map_ok(|news| WatchJobResponse { news: Some(news) }).boxed()))
     }
 
     async fn download_weights(&self, request: Request<DownloadWeightsRequest>) -> Reply<Self::DownloadWeightsStream> {
-        let (caller, DownloadWeightsRequest { job_id, artifact }) = (Caller::of(&request)?, request.into_inner());
-        self.leader()?.ledger.read(|cluster| visible(cluster, &caller, &job_id).map(drop)).await?;
-        let chunks = self.settings.store.blobs(&job_id).get_stream(&required(artifact, "artifact")?).await?;
+        let caller = Caller::of(&request)?;
+        let DownloadWeightsRequest { job_id, artifact } = request.into_inner();
+        let check_access = |cluster: &Cluster| {
+            visible_job(cluster, &caller, &job_id)?;
+            Ok(())
+        };
+        self.leader()?.state.read(check_access).await?;
+
+        let artifact: Artifact = required(artifact, "artifact")?;
+        let chunks = self.settings.store.blobs(&job_id).get_stream(&artifact).await?;
         Ok(Response::new(chunks.map_ok(|chunk| DownloadWeightsResponse { chunk }).boxed()))
     }
 
     async fn pause_job(&self, request: Request<PauseJobRequest>) -> Reply<PauseJobResponse> {
-        let job = self.control(&Caller::of(&request)?, &request.get_ref().job_id, Some(Hold::Paused)).await?;
+        let caller = Caller::of(&request)?;
+        let job = self.control_job(&caller, &request.get_ref().job_id, Control::Hold(Hold::Paused)).await?;
         Ok(Response::new(PauseJobResponse { job }))
     }
 
     async fn resume_job(&self, request: Request<ResumeJobRequest>) -> Reply<ResumeJobResponse> {
-        let job = self.control(&Caller::of(&request)?, &request.get_ref().job_id, None).await?;
+        let caller = Caller::of(&request)?;
+        let job = self.control_job(&caller, &request.get_ref().job_id, Control::Resume).await?;
         Ok(Response::new(ResumeJobResponse { job }))
     }
 
     async fn cancel_job(&self, request: Request<CancelJobRequest>) -> Reply<CancelJobResponse> {
-        let job = self.control(&Caller::of(&request)?, &request.get_ref().job_id, Some(Hold::Cancelled)).await?;
+        let caller = Caller::of(&request)?;
+        let job = self.control_job(&caller, &request.get_ref().job_id, Control::Hold(Hold::Cancelled)).await?;
         Ok(Response::new(CancelJobResponse { job }))
     }
 
-    /// If this fails half way, the janitor finishes it.
     async fn delete_job(&self, request: Request<DeleteJobRequest>) -> Reply<DeleteJobResponse> {
+        let caller = Caller::of(&request)?;
         let id = &request.get_ref().job_id;
-        self.control(&Caller::of(&request)?, id, Some(Hold::Deleted)).await?;
+        self.control_job(&caller, id, Control::Hold(Hold::Deleted)).await?;
+        // If some files cannot be deleted now, the leader's background cleanup tries again.
         if let Err(status) = self.leader()?.purge(id).await {
             tracing::warn!("job {id} is not wholly deleted yet: {}", status.message());
         }
@@ -140,6 +139,78 @@ impl JobService for Coordinator {
 
     async fn get_cluster(&self, request: Request<GetClusterRequest>) -> Reply<GetClusterResponse> {
         let caller = Caller::of(&request)?;
-        self.leader()?.read(|cluster| views::cluster(cluster, &self.name, &caller)).await.map(Response::new)
+        let cluster = self.leader()?.read(|cluster| cluster_to_wire(cluster, &self.name, &caller)).await?;
+        Ok(Response::new(cluster))
+    }
+}
+
+/// What a caller can do to a job.
+enum Control {
+    Hold(Hold),
+    Resume,
+}
+
+impl Coordinator {
+    fn require_leader(&self) -> Result<(), Status> {
+        self.leader()?;
+        Ok(())
+    }
+
+    /// Holds or resumes one of the caller's jobs. Returns the job as it then is, or `None` if it is now deleted.
+    async fn control_job(&self, caller: &Caller, id: &str, control: Control) -> Result<Option<v1::Job>, Status> {
+        let apply_control = |cluster: &mut Cluster, now| {
+            visible_job(cluster, caller, id)?;
+            match control {
+                Control::Hold(hold) => cluster.hold(id, hold, now)?,
+                Control::Resume => cluster.resume(id, now)?,
+            }
+            Ok(cluster.job(id).ok().map(|job| job_to_wire(cluster, id, job)))
+        };
+        self.leader()?.state.decide(apply_control).await
+    }
+
+    async fn describe_job(&self, caller: &Caller, id: &str) -> Result<(v1::Job, JobSpec), Status> {
+        let look = |cluster: &Cluster| {
+            let job = visible_job(cluster, caller, id)?;
+            Ok((job_to_wire(cluster, id, job), job.spec.clone()))
+        };
+        let (job, spec) = self.leader()?.state.read(look).await?;
+        Ok((job, JobSpec::clone(&spec)))
+    }
+}
+
+/// One page of the list of jobs, which runs from the newest job to the oldest.
+struct Page {
+    size: usize,
+    /// The page holds only jobs with a lower `Job::number` than this. A page token is this number as text.
+    before_number: u64,
+}
+
+impl Page {
+    fn from_wire(request: &ListJobsRequest) -> Result<Self, Status> {
+        let size = match request.page_size as usize {
+            size @ 1..=MAX_PAGE_SIZE => size,
+            _ => MAX_PAGE_SIZE,
+        };
+        let before_number = match request.page_token.as_str() {
+            "" => u64::MAX,
+            token => token.parse().map_err(|_| Status::invalid_argument("page_token did not come from ListJobs"))?,
+        };
+        Ok(Self { size, before_number })
+    }
+
+    fn list(&self, cluster: &Cluster, caller: &Caller) -> ListJobsResponse {
+        let visible = cluster.jobs().filter(|(_, job)| caller.may_see(&job.record.owner));
+        let mut jobs: Vec<_> = visible.filter(|(_, job)| job.number < self.before_number).collect();
+        jobs.sort_by_key(|(_, job)| Reverse(job.number));
+
+        let has_more = jobs.len() > self.size;
+        jobs.truncate(self.size);
+        let next_page_token = match jobs.last() {
+            Some((_, last_job)) if has_more => last_job.number.to_string(),
+            _ => String::new(),
+        };
+        let jobs = jobs.into_iter().map(|(id, job)| job_to_wire(cluster, id, job)).collect();
+        ListJobsResponse { jobs, next_page_token }
     }
 }

@@ -1,48 +1,68 @@
-//! Jobs and workers as the wire has them.
+//! Converts between the state machine's jobs and workers and their gRPC messages.
 
+use forage_core::task::Checkpoint;
 use forage_proto::v1::{self, JobState, WorkerRole};
 use forage_service::auth::Caller;
 use forage_service::wire::Wire;
 use tonic::Status;
 
-use crate::state::{Assignment, Cluster, Hold, Job, Role};
+use crate::state::{Assignment, Cluster, Heartbeat, Hold, Job, Role, Worker};
 
-const ROLES: [(Role, WorkerRole); 4] = [
-    (Role::Actor, WorkerRole::Actor),
-    (Role::Learner, WorkerRole::Learner),
-    (Role::Retriever, WorkerRole::Retriever),
-    (Role::Judge, WorkerRole::Judge),
-];
-
-pub fn role_from_wire(role: WorkerRole) -> Result<Role, Status> {
-    ROLES
-        .iter()
-        .find(|(_, wire)| *wire == role)
-        .map(|(own, _)| *own)
-        .ok_or_else(|| Status::invalid_argument("role is missing"))
+pub(super) fn heartbeat_from_wire(request: v1::HeartbeatRequest) -> Result<Heartbeat, Status> {
+    let role = role_from_wire(request.role())?;
+    Ok(Heartbeat {
+        worker: request.worker_id,
+        role,
+        assignment: request.assignment.map(assignment_from_wire),
+        held: request.held,
+        draining: request.draining,
+    })
 }
 
-pub fn assignment_from_wire(v1::Assignment { job_id, turn }: v1::Assignment) -> Assignment {
-    Assignment { job: job_id, turn }
+fn role_from_wire(role: WorkerRole) -> Result<Role, Status> {
+    match role {
+        WorkerRole::Actor => Ok(Role::Actor),
+        WorkerRole::Learner => Ok(Role::Learner),
+        WorkerRole::Retriever => Ok(Role::Retriever),
+        WorkerRole::Judge => Ok(Role::Judge),
+        WorkerRole::Unspecified => Err(Status::invalid_argument("role is missing")),
+    }
 }
 
-pub fn assignment_to_wire(Assignment { job, turn }: Assignment) -> v1::Assignment {
-    v1::Assignment { job_id: job, turn }
+fn role_to_wire(role: Role) -> WorkerRole {
+    match role {
+        Role::Actor => WorkerRole::Actor,
+        Role::Learner => WorkerRole::Learner,
+        Role::Retriever => WorkerRole::Retriever,
+        Role::Judge => WorkerRole::Judge,
+    }
 }
 
-pub fn state(cluster: &Cluster, id: &str, job: &Job) -> (JobState, Option<String>) {
+pub(super) fn assignment_from_wire(assignment: v1::Assignment) -> Assignment {
+    Assignment { job: assignment.job_id, turn: assignment.turn }
+}
+
+pub(super) fn assignment_to_wire(assignment: Assignment) -> v1::Assignment {
+    v1::Assignment { job_id: assignment.job, turn: assignment.turn }
+}
+
+/// The state that users see a job in, and the reason if the job has failed or is waiting for a worker.
+pub(crate) fn job_state(cluster: &Cluster, id: &str, job: &Job) -> (JobState, Option<String>) {
     match &job.hold {
         Some(Hold::Failed(reason)) => (JobState::Failed, Some(reason.clone())),
         Some(Hold::Cancelled | Hold::Deleted) => (JobState::Cancelled, None),
-        _ if job.is_finished() => (JobState::Finished, None),
+        Some(Hold::Paused) | None if job.is_finished() => (JobState::Finished, None),
         Some(Hold::Paused) => (JobState::Paused, None),
-        None if cluster.workers_on(id, Role::Actor).next().is_some() => (JobState::Running, cluster.lack(id, job)),
+        None if cluster.has_worker_on(id, Role::Actor) => (JobState::Running, cluster.lack(id, job)),
         None => (JobState::Queued, cluster.lack(id, job)),
     }
 }
 
-pub fn job(cluster: &Cluster, id: &str, job: &Job) -> v1::Job {
-    let ((state, reason), recipe) = (state(cluster, id, job), job.recipe());
+pub(super) fn job_to_wire(cluster: &Cluster, id: &str, job: &Job) -> v1::Job {
+    let (state, reason) = job_state(cluster, id, job);
+    let recipe = job.recipe();
+    let trained_weights = if job.version() > 0 { job.latest.clone() } else { None };
+    let weights_of = |checkpoint: &Checkpoint| checkpoint.weights.clone().to_wire();
     v1::Job {
         id: id.to_owned(),
         name: job.record.name.clone(),
@@ -55,33 +75,54 @@ pub fn job(cluster: &Cluster, id: &str, job: &Job) -> v1::Job {
         final_version: recipe.final_version(),
         warm_start_steps: recipe.warm_start.steps,
         report_count: job.report_count() as u32,
-        policy: job.latest.clone().filter(|weights| weights.version > 0).to_wire(),
-        checkpoints: job.checkpoints.newest_first().map(|checkpoint| checkpoint.weights.clone().to_wire()).collect(),
-        best: job.checkpoints.best().map(|checkpoint| checkpoint.weights.clone().to_wire()),
+        policy: trained_weights.to_wire(),
+        checkpoints: job.checkpoints.newest_first().map(weights_of).collect(),
+        best: job.checkpoints.best().map(weights_of),
     }
 }
 
-pub fn cluster(cluster: &Cluster, leader: &str, caller: &Caller) -> v1::GetClusterResponse {
-    let workers = cluster.workers().iter().map(|(id, worker)| {
-        let job =
-            worker.assignment.as_ref().and_then(|assigned| Some((&assigned.job, cluster.job(&assigned.job).ok()?)));
-        v1::Worker {
-            id: id.clone(),
-            role: ROLES.iter().find(|(own, _)| *own == worker.role).map_or(0, |(_, wire)| *wire as i32),
-            busy: job.is_some(),
-            job_id: job
-                .filter(|(_, job)| caller.may_see(&job.record.owner))
-                .map(|(id, _)| id.clone())
-                .unwrap_or_default(),
-            leases: job.map_or(0, |(_, job)| job.leases_of(id) as u32),
-            draining: worker.draining,
-        }
-    });
-    let count = |wanted| cluster.jobs().filter(|(id, job)| state(cluster, id, job).0 == wanted).count() as u32;
-    v1::GetClusterResponse {
-        leader: leader.to_owned(),
-        workers: workers.collect(),
-        running_jobs: count(JobState::Running),
-        queued_jobs: count(JobState::Queued),
+/// Where a learner can start from: the kept checkpoints from the newest on, and last the job's own starting point.
+pub(super) fn checkpoints_to_wire(job: &Job) -> v1::ListCheckpointsResponse {
+    let checkpoints: Vec<Checkpoint> = job.checkpoints.newest_first().chain(&job.record.initial).cloned().collect();
+    v1::ListCheckpointsResponse {
+        checkpoints: checkpoints.to_wire(),
+        reference: job.reference.clone().to_wire(),
+        version: job.version(),
     }
+}
+
+pub(super) fn cluster_to_wire(cluster: &Cluster, leader_name: &str, caller: &Caller) -> v1::GetClusterResponse {
+    v1::GetClusterResponse {
+        leader: leader_name.to_owned(),
+        workers: cluster.workers().iter().map(|(id, worker)| worker_to_wire(cluster, caller, id, worker)).collect(),
+        running_jobs: count_jobs_in(cluster, JobState::Running),
+        queued_jobs: count_jobs_in(cluster, JobState::Queued),
+    }
+}
+
+/// Anyone may see that a worker is busy. Only those who may see its job are told which job that is.
+fn worker_to_wire(cluster: &Cluster, caller: &Caller, id: &str, worker: &Worker) -> v1::Worker {
+    let mut message = v1::Worker {
+        id: id.to_owned(),
+        role: role_to_wire(worker.role).into(),
+        busy: false,
+        job_id: String::new(),
+        leases: 0,
+        draining: worker.draining,
+    };
+    if let Some(assignment) = &worker.assignment
+        && let Ok(job) = cluster.job(&assignment.job)
+    {
+        message.busy = true;
+        message.leases = job.leases_of(id) as u32;
+        if caller.may_see(&job.record.owner) {
+            message.job_id = assignment.job.clone();
+        }
+    }
+    message
+}
+
+fn count_jobs_in(cluster: &Cluster, wanted: JobState) -> u32 {
+    let states = cluster.jobs().map(|(id, job)| job_state(cluster, id, job));
+    states.filter(|(state, _reason)| *state == wanted).count() as u32
 }

@@ -1,4 +1,4 @@
-//! The stream of a job's reports.
+//! The `WatchJob` stream: a job's reports in order, and each change in its state.
 
 use std::sync::Arc;
 
@@ -10,85 +10,125 @@ use forage_service::wire::Wire;
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::Status;
 
-use super::{Messages, views, visible};
-use crate::Leader;
-use crate::state::{Cluster, Report, mean_reward};
+use super::reply::ReplyStream;
+use super::views::job_to_wire;
+use crate::access::visible_job;
+use crate::leader::Leader;
+use crate::state::{Cluster, Gathered, Report, Row, mean_reward};
 
-pub struct Watcher {
+/// Streams a job's news until the job has ended. With `no_wait`, it streams only what has happened so far.
+pub(super) async fn watch_job(
     leader: Arc<Leader>,
     caller: Caller,
     request: WatchJobRequest,
-    /// The state and reason that it last sent.
-    told: Option<(i32, String)>,
-    /// Without waiting, the job as it was at the start.
-    end: Option<v1::Job>,
+) -> Result<ReplyStream<News>, Status> {
+    let job = leader.state.read(|cluster| view_job(cluster, &caller, &request.job_id)).await?;
+    let watcher = Watcher {
+        leader,
+        caller,
+        job_id: request.job_id,
+        with_groups: request.with_groups,
+        fixed_view: if request.no_wait { Some(job) } else { None },
+        next_report: request.first_report,
+        last_sent: None,
+        is_done: false,
+    };
+    let streams = stream::try_unfold(watcher, |mut watcher| async move {
+        if watcher.is_done {
+            return Ok::<_, Status>(None);
+        }
+        let news = watcher.next_news().await?;
+        Ok(Some((news, watcher)))
+    });
+    Ok(streams.try_flatten().boxed())
+}
+
+fn view_job(cluster: &Cluster, caller: &Caller, id: &str) -> Result<v1::Job, Status> {
+    let job = visible_job(cluster, caller, id)?;
+    Ok(job_to_wire(cluster, id, job))
+}
+
+fn single(news: News) -> ReplyStream<News> {
+    stream::iter([Ok(news)]).boxed()
+}
+
+/// How far one caller's stream has got.
+struct Watcher {
+    leader: Arc<Leader>,
+    caller: Caller,
+    job_id: String,
+    with_groups: bool,
+    /// With `no_wait`, the job as it was when the call began. The stream goes no further than that.
+    fixed_view: Option<v1::Job>,
+    /// The index of the first report that has not been sent.
+    next_report: u32,
+    /// The job as it was last sent.
+    last_sent: Option<v1::Job>,
+    is_done: bool,
 }
 
 impl Watcher {
-    pub async fn stream(
-        leader: Arc<Leader>,
-        caller: Caller,
-        request: WatchJobRequest,
-    ) -> Result<Messages<News>, Status> {
-        let job = leader
-            .ledger
-            .read(|cluster| Ok(views::job(cluster, &request.job_id, visible(cluster, &caller, &request.job_id)?)))
-            .await?;
-        let watcher = Self { end: request.no_wait.then_some(job), leader, caller, request, told: None };
-        let batches = stream::try_unfold(Some(watcher), |watcher| async {
-            let Some(mut watcher) = watcher else { return Ok::<_, Status>(None) };
-            let (news, more) = watcher.next().await?;
-            Ok(Some((news, more.then_some(watcher))))
-        });
-        Ok(batches.try_flatten().boxed())
-    }
-
-    /// The next report, or else the next change in the job, and whether more will follow.
-    async fn next(&mut self) -> Result<(Messages<News>, bool), Status> {
-        let (id, next) = (&self.request.job_id, self.request.first_report);
-        let look = |cluster: &mut Cluster, _| {
-            let job = views::job(cluster, id, visible(cluster, &self.caller, id)?);
-            let is_news = job.report_count > next || self.told != Some((job.state, job.reason.clone()));
-            Ok(is_news.then_some(job))
-        };
-        let job = match &self.end {
+    /// The messages of the next report. When every report has been sent, it is the job's new state instead.
+    async fn next_news(&mut self) -> Result<ReplyStream<News>, Status> {
+        let job = match &self.fixed_view {
             Some(job) => job.clone(),
-            None => self.leader.ledger.wait_for(look).await?,
+            None => self.wait_for_change().await?,
         };
-        if job.report_count > next {
-            self.request.first_report += 1;
-            return Ok((self.report(next as usize).await?, true));
+        if job.report_count > self.next_report {
+            let index = self.next_report as usize;
+            self.next_report += 1;
+            return self.report_messages(index).await;
         }
-        let more = self.end.is_none() && matches!(job.state(), JobState::Queued | JobState::Running | JobState::Paused);
-        self.told = Some((job.state, job.reason.clone()));
-        Ok((stream::iter([Ok(News::Job(job))]).boxed(), more))
+
+        let job_may_go_on = matches!(job.state(), JobState::Queued | JobState::Running | JobState::Paused);
+        self.is_done = self.fixed_view.is_some() || !job_may_go_on;
+        self.last_sent = Some(job.clone());
+        Ok(single(News::Job(job)))
     }
 
-    async fn report(&self, index: usize) -> Result<Messages<News>, Status> {
-        let (leader, id) = (&self.leader, &self.request.job_id);
-        let (closing, groups, swapped) = match leader.report(id, index).await? {
+    /// Waits until the job has a report or a state that has not been sent.
+    async fn wait_for_change(&self) -> Result<v1::Job, Status> {
+        let look = |cluster: &mut Cluster, _| {
+            let job = view_job(cluster, &self.caller, &self.job_id)?;
+            let has_new_report = job.report_count > self.next_report;
+            let has_new_state =
+                self.last_sent.as_ref().is_none_or(|sent| sent.state != job.state || sent.reason != job.reason);
+            if has_new_report || has_new_state { Ok(Some(job)) } else { Ok(None) }
+        };
+        self.leader.state.wait_for(look).await
+    }
+
+    /// A report is sent as its groups, followed by one message that sums it up.
+    async fn report_messages(&self, index: usize) -> Result<ReplyStream<News>, Status> {
+        match self.leader.read_report(&self.job_id, index).await? {
             Report::Updated { version, groups, stats, seconds } => {
-                let (reward, searches) = (mean_reward(&groups), mean(groups.iter().filter_map(|group| group.searches)));
-                (
-                    News::Updated(Updated { version, seconds, stats: Some(stats.to_wire()), reward, searches }),
-                    groups,
-                    Vec::new(),
-                )
+                let reward = mean_reward(&groups);
+                let searches = mean(groups.iter().filter_map(|group| group.searches));
+                let summary = Updated { version, seconds, stats: Some(stats.to_wire()), reward, searches };
+                let groups = self.groups_if_wanted(groups).map_ok(News::Group);
+                Ok(groups.chain(single(News::Updated(summary))).boxed())
             }
             Report::Evaluated { version, groups, swapped, seconds } => {
-                (News::Evaluated(Evaluated { version, seconds, reward: mean_reward(&groups) }), groups, swapped)
+                let summary = Evaluated { version, seconds, reward: mean_reward(&groups) };
+                let groups = self.groups_if_wanted(groups).map_ok(News::Group);
+                let swapped = self.groups_if_wanted(swapped).map_ok(News::SwappedGroup);
+                Ok(groups.chain(swapped).chain(single(News::Evaluated(summary))).boxed())
             }
             Report::SetAside { row, reason } => {
-                let record = leader.ledger.read(|cluster| Ok(cluster.job(id)?.record.clone())).await?;
-                let example_id = leader.datasets.example(&leader.settings.store.blobs(id), &record, row).await?.id;
-                (News::SetAside(SetAside { example_id, reason }), Vec::new(), Vec::new())
+                let example_id = self.example_id(row).await?;
+                Ok(single(News::SetAside(SetAside { example_id, reason })))
             }
-        };
-        let stored = |groups| leader.stored_groups(id, if self.request.with_groups { groups } else { Vec::new() });
-        Ok(stored(groups)
-            .map_ok(News::Group)
-            .chain(stored(swapped).map_ok(News::SwappedGroup))
-            .chain(stream::iter([Ok(closing)]))
-            .boxed())
+        }
+    }
+
+    fn groups_if_wanted(&self, groups: Vec<Gathered>) -> ReplyStream<v1::Group> {
+        if self.with_groups { self.leader.read_groups(&self.job_id, groups) } else { stream::empty().boxed() }
+    }
+
+    async fn example_id(&self, row: Row) -> Result<String, Status> {
+        let record = self.leader.state.read(|cluster| Ok(cluster.job(&self.job_id)?.record.clone())).await?;
+        let blobs = self.leader.settings.store.blobs(&self.job_id);
+        let example = self.leader.datasets.read_row(&blobs, &record, row).await?;
+        Ok(example.id)
     }
 }

@@ -5,24 +5,33 @@ use std::collections::HashMap;
 use forage_core::seed::Seed;
 use rand::seq::SliceRandom;
 
-/// Only the epochs of open rounds are ever asked for.
+/// A few are enough, because only the epochs of open rounds are ever asked for.
 const SHUFFLES_KEPT: usize = 8;
 
+/// Shuffles the rows anew for each epoch, and caches the recent shuffles.
 #[derive(Default)]
-pub struct Order(HashMap<(&'static str, u64), Vec<usize>>);
+pub struct Order {
+    /// The shuffled rows, by stream and epoch.
+    shuffles: HashMap<(&'static str, u64), Vec<usize>>,
+}
 
 impl Order {
-    /// The row at this place in a stream that goes through `rows` rows again and again, and the epoch.
+    /// Returns the row and the epoch at position `pick` of an endless stream over `rows` rows. Streams with different
+    /// names are shuffled independently.
     pub fn pick(&mut self, seed: u64, stream: &'static str, rows: usize, pick: u64) -> (usize, u64) {
-        let (epoch, place) = (pick / rows as u64, pick % rows as u64);
-        if self.0.len() > SHUFFLES_KEPT {
-            self.0.clear();
+        let epoch = pick / rows as u64;
+        let position = pick % rows as u64;
+        if self.shuffles.len() > SHUFFLES_KEPT {
+            self.shuffles.clear();
         }
-        let shuffle = self.0.entry((stream, epoch)).or_insert_with(|| {
-            let mut shuffle: Vec<usize> = (0..rows).collect();
-            shuffle.shuffle(&mut Seed::new(seed).with("order").with(stream).at(epoch).rng());
-            shuffle
-        });
-        (shuffle[place as usize], epoch)
+        let shuffle = self.shuffles.entry((stream, epoch)).or_insert_with(|| shuffled_rows(seed, stream, epoch, rows));
+        (shuffle[position as usize], epoch)
     }
+}
+
+fn shuffled_rows(seed: u64, stream: &'static str, epoch: u64, count: usize) -> Vec<usize> {
+    let mut rng = Seed::new(seed).with("order").with(stream).at(epoch).rng();
+    let mut rows: Vec<usize> = (0..count).collect();
+    rows.shuffle(&mut rng);
+    rows
 }

@@ -1,230 +1,287 @@
-//! Who has which task, and what becomes of a task that fails or is lost.
+//! The life of a lease, which gives one task to one actor for a limited time.
+//!
+//! A task that is not done yet is either *waiting* or *leased*. `grant_lease` leases a waiting task to an actor, and
+//! the actor's heartbeats call `renew_lease`. `Cluster::tick` looks for expired leases several times a second. A lease
+//! ends in one of these ways:
+//!
+//! | how the lease ends                                | where                  | what becomes of the task        |
+//! | ------------------------------------------------- | ---------------------- | ------------------------------- |
+//! | the actor returns a group                         | `finish_lease`         | it is done                      |
+//! | the actor reports a failure                       | `finish_lease`         | one try has failed              |
+//! | the actor played with the wrong weights           | `finish_lease`         | one try has failed              |
+//! | the deadline passes                               | `expire_lease`         | one try has failed              |
+//! | the actor stops renewing the lease                | `expire_lease`         | it is *lost*, and waits again   |
+//! | the example cannot be read from the store         | `finish_lease`         | it waits again, with no penalty |
+//! | the actor shuts down in good order                | `release_leases_of`    | it waits again, with no penalty |
+//! | the job is paused or fails, or the leader changes | `reset_volatile_state` | it waits again, with no penalty |
+//!
+//! After a failed try the task waits again. After `MAX_TRIES` failed tries its example is *set aside*, and a new
+//! example takes its place. A loss is not a failed try, unless the same task is lost again and again.
+//!
+//! A lease never comes back to life. A task that waits again gets a new lease with a new id, from any actor that asks.
+//!
+//! Leases and losses are held only in memory, so the methods here change them directly. Groups, failed tries and
+//! examples set aside must survive a restart, so the methods return them as events, which the caller records.
+//! Recording an event writes it to the journal, and changes the job as `apply.rs` says.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use forage_core::advantage::Baseline;
 use forage_core::recipe::Answerer;
-use forage_core::task::{Artifact, Purpose, Task, Weights};
+use forage_core::task::{Purpose, Task};
 use forage_core::trajectory::NonPersonalized;
 
-use super::Job;
+use super::picks::Pick;
+use super::state::Job;
+use super::volatile::Lease;
 use crate::state::{Event, Gathered, Hold, Round, Row, TaskId};
 
-const TRIES: u32 = 3;
-/// When this many examples in a row are set aside, the fault lies elsewhere and the job stops.
-const MOST_SET_ASIDE_IN_A_ROW: usize = 10;
-/// An actor's death is rarely its tasks' fault. A task lost this often is played alone, so that it takes no other down.
-const SUSPECT_LOSSES: u32 = 2;
-/// Each loss from this one on counts as a failed try.
-const GUILTY_LOSSES: u32 = 6;
+/// An example is set aside when this many tries at it have failed.
+const MAX_TRIES: u32 = 3;
+/// The job fails when this many examples run out of tries with no success in between. The examples are then unlikely
+/// to be the cause.
+const MAX_SET_ASIDE_IN_A_ROW: usize = 10;
+/// A task that has been lost this often may be what kills its actors. From then on it is played alone, so that no
+/// other task is lost with it.
+const LOSSES_BEFORE_PLAYED_ALONE: u32 = 2;
+/// When a task has been lost this often, that loss and each later one count as a failed try.
+const LOSSES_BEFORE_FAILED_TRY: u32 = 6;
 
-#[derive(Default)]
-pub(super) struct Leases {
-    by_id: BTreeMap<String, Lease>,
-    losses: BTreeMap<TaskId, u32>,
-}
-
-struct Lease {
-    task: TaskId,
-    worker: String,
-    policy: Option<Weights>,
-    reference: Option<Weights>,
-    /// When a heartbeat last named it.
-    heard: Duration,
-    deadline: Duration,
-}
-
-/// An example that has been chosen but not yet read, so that choosing needs no I/O.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Pick {
-    pub row: Row,
-    /// It is asked with someone else's profile.
-    pub swapped: bool,
-}
-
+/// What became of a leased task.
 pub enum Outcome {
+    /// The actor played the task, and the group is in the artifact store.
     Group {
         group: Gathered,
+        /// The version of the weights that the actor played with.
         policy_version: u32,
+        /// The reference model's answer without a profile, if the task needed one.
         non_personalized: Option<NonPersonalized>,
     },
+    /// This example could not be played, for the reason given. It counts as a failed try.
     Failure(String),
+    /// No example of this job could be played, for the reason given. The whole job fails.
     JobFailure(String),
-    /// It goes back in line, with no mark against it.
+    /// The task never reached the actor. It waits again, with no penalty.
     Unplayed,
 }
 
-impl Leases {
-    pub fn weights(&self) -> impl Iterator<Item = &Artifact> {
-        self.by_id
-            .values()
-            .flat_map(|lease| lease.policy.iter().chain(&lease.reference))
-            .map(|weights| &weights.artifact)
-    }
-
-    pub fn count(&self) -> usize {
-        self.by_id.len()
-    }
-
-    fn is_suspect(&self, task: &TaskId) -> bool {
-        self.losses.get(task).is_some_and(|&losses| losses >= SUSPECT_LOSSES)
-    }
-}
-
+// Granting and renewing a lease.
 impl Job {
-    fn next_task(&self, worker: &str) -> Option<TaskId> {
-        let (leases, last) = (&self.live.leases, Round::Update(self.recipe().final_version()));
-        let mut waiting = self
-            .live
-            .waiting
-            .iter()
-            .take_while(|task| task.round <= last && self.hold.is_none() && !self.awaits_republish);
-        if leases.losses.is_empty() {
-            return waiting.next().copied();
-        }
-        let own: Vec<TaskId> =
-            leases.by_id.values().filter(|lease| lease.worker == worker).map(|lease| lease.task).collect();
-        waiting
-            .find(|task| own.is_empty() || !leases.is_suspect(task))
-            .filter(|_| !own.iter().any(|task| leases.is_suspect(task)))
-            .copied()
-    }
-
-    /// Leases the most urgent waiting task, to be played with the newest weights.
-    pub(in crate::state) fn lease(&mut self, id: &str, worker: &str, now: Duration) -> Option<Task<Pick>> {
-        let task = self.next_task(worker)?;
-        let (purpose, (example, epoch)) = (self.purpose(task.round), self.pick(task)?);
-        let policy = self.latest.clone().filter(|_| purpose != Purpose::Demonstrate);
-        let answered_row = self.answered_row(task, example.row);
-        let non_personalized = answered_row.and_then(|row| self.answers.get(&row)).cloned();
-        let reference = answered_row.and(self.reference.clone());
-
-        let deadline = now + Duration::from_secs(self.recipe().actor.lease_seconds);
-        self.live.waiting.remove(&task);
-        self.live.actors_lost.clear();
-        self.live.lap_start.get_or_insert(now);
+    /// Leases the most urgent task that this actor may take. Returns what the actor needs to play it.
+    pub(in crate::state) fn grant_lease(&mut self, lease_id: &str, worker: &str, now: Duration) -> Option<Task<Pick>> {
+        let task = self.next_task_for(worker)?;
+        let instructions = self.instructions_for(task)?;
         let lease = Lease {
             task,
             worker: worker.to_owned(),
-            policy: policy.clone(),
-            reference: reference.clone(),
-            heard: now,
-            deadline,
+            policy: instructions.policy.clone(),
+            reference: instructions.reference.clone(),
+            renewed_at: now,
+            deadline: now + Duration::from_secs(self.recipe().actor.lease_seconds),
         };
-        self.live.leases.by_id.insert(id.to_owned(), lease);
-        Some(Task { purpose, example, epoch, policy, reference, non_personalized })
+        self.volatile.waiting.remove(&task);
+        self.volatile.leases.insert(lease_id.to_owned(), lease);
+
+        // An actor got as far as asking for a task, so the job does not kill its actors while they load it.
+        self.volatile.actor_deaths.clear();
+        if self.volatile.step_started.is_none() {
+            self.volatile.step_started = Some(now);
+        }
+        Some(instructions)
     }
 
-    pub(in crate::state) fn has_lease(&self, id: &str) -> bool {
-        self.live.leases.by_id.contains_key(id)
+    fn next_task_for(&self, worker: &str) -> Option<TaskId> {
+        if self.hold.is_some() || self.awaits_republish {
+            return None;
+        }
+        // A job that was amended to fewer steps may have batches open that it will never train on.
+        let last_round = Round::Update(self.recipe().final_version());
+        let mut candidates = self.volatile.waiting.iter().copied().take_while(|task| task.round <= last_round);
+        if !self.has_lost_tasks() {
+            return candidates.next();
+        }
+
+        // A task that must be played alone goes only to an idle actor, which then gets nothing else.
+        let current_tasks = self.tasks_leased_to(worker);
+        if current_tasks.is_empty() {
+            candidates.next()
+        } else if current_tasks.iter().any(|&task| self.must_be_played_alone(task)) {
+            None
+        } else {
+            candidates.find(|&task| !self.must_be_played_alone(task))
+        }
     }
 
-    pub fn leases_of(&self, worker: &str) -> usize {
-        self.live.leases.by_id.values().filter(|lease| lease.worker == worker).count()
+    fn must_be_played_alone(&self, task: TaskId) -> bool {
+        self.volatile.losses.get(&task).is_some_and(|&losses| losses >= LOSSES_BEFORE_PLAYED_ALONE)
     }
 
-    pub(in crate::state) fn has_lost_tasks(&self) -> bool {
-        !self.live.leases.losses.is_empty()
+    /// What the actor is told: the example, and the weights to play it with. Those are the newest at this moment, so a
+    /// task that is leased again may get newer weights than it had before.
+    fn instructions_for(&mut self, task: TaskId) -> Option<Task<Pick>> {
+        let purpose = self.purpose(task.round);
+        let (example, epoch) = self.example_of(task)?;
+        let policy = match purpose {
+            // A demonstration does not depend on the policy's weights.
+            Purpose::Demonstrate => None,
+            Purpose::Train | Purpose::Evaluate => self.latest.clone(),
+        };
+
+        let mut instructions = Task { purpose, example, epoch, policy, reference: None, non_personalized: None };
+        if let Some(row) = self.row_needing_reference_answer(task) {
+            instructions.reference = self.reference.clone();
+            instructions.non_personalized = self.answers.get(&row).cloned();
+        }
+        Some(instructions)
     }
 
-    pub(in crate::state) fn renew(&mut self, id: &str, now: Duration) {
-        self.live.leases.by_id.get_mut(id).into_iter().for_each(|lease| lease.heard = now);
+    /// The task's training row, if its advantages use the reference model's answer as a baseline. The job keeps that
+    /// answer by row, so that only the first epoch has to generate it.
+    fn row_needing_reference_answer(&mut self, task: TaskId) -> Option<usize> {
+        let train = &self.recipe().train;
+        let uses_reference_answers = train.baseline != Baseline::None && train.non_personalized == Answerer::Reference;
+        if !uses_reference_answers || self.purpose(task.round) != Purpose::Train {
+            return None;
+        }
+        let (example, _epoch) = self.example_of(task)?;
+        match example.row {
+            Row::Train(row) => Some(row),
+            Row::Eval(_) => None,
+        }
     }
 
-    /// A lease that has already ended is ignored, so nothing is trained on twice.
-    pub(in crate::state) fn finish(&mut self, id: &str, outcome: Outcome) -> Vec<Event> {
-        let Some(Lease { task, policy, .. }) = self.live.leases.by_id.remove(id) else { return Vec::new() };
+    /// Keeps a lease from expiring for silence. Its deadline does not move.
+    pub(in crate::state) fn renew_lease(&mut self, lease_id: &str, now: Duration) {
+        if let Some(lease) = self.volatile.leases.get_mut(lease_id) {
+            lease.renewed_at = now;
+        }
+    }
+}
+
+// Ending a lease.
+impl Job {
+    /// Ends a lease with the outcome that its actor reported.
+    pub(in crate::state) fn finish_lease(&mut self, lease_id: &str, outcome: Outcome) -> Vec<Event> {
+        let Some(lease) = self.volatile.leases.remove(lease_id) else {
+            // The lease has already ended, and another actor may have the task. Ignoring the late outcome means that
+            // no task is trained on twice.
+            return Vec::new();
+        };
         match outcome {
+            Outcome::Group { group, policy_version, non_personalized } => {
+                if policy_version == lease.policy_version() {
+                    self.accept_group(lease.task, group, non_personalized)
+                } else {
+                    self.count_failed_try(lease.task, "it was played with other weights than it was leased with")
+                }
+            }
+            Outcome::Failure(reason) => self.count_failed_try(lease.task, &reason),
+            Outcome::JobFailure(reason) => vec![Event::Held { hold: Hold::Failed(reason) }],
             Outcome::Unplayed => {
-                self.live.waiting.insert(task);
+                self.volatile.waiting.insert(lease.task);
                 Vec::new()
             }
-            Outcome::JobFailure(reason) => vec![Event::Held { hold: Hold::Failed(reason) }],
-            Outcome::Failure(reason) => Vec::from_iter(self.fail_task(task, reason)),
-            Outcome::Group { policy_version, .. } if policy_version != policy.map_or(0, |weights| weights.version) => {
-                Vec::from_iter(self.fail_task(task, "it was played with other weights than it was leased with".into()))
-            }
-            Outcome::Group { group, non_personalized, .. } => {
-                self.live.set_aside_in_a_row = 0;
-                self.live.leases.losses.remove(&task);
-                let row = self.pick(task).and_then(|(pick, _)| self.answered_row(task, pick.row));
-                let answered = row.filter(|row| !self.answers.contains_key(row)).zip(non_personalized);
-                answered
-                    .map(|(row, answer)| Event::Answered { row, answer })
-                    .into_iter()
-                    .chain([Event::Gathered { task, group }])
-                    .collect()
+        }
+    }
+
+    /// The ids of the leases that are past their deadline, or were last renewed before `silence_cutoff`.
+    pub(in crate::state) fn leases_to_expire(&self, silence_cutoff: Duration, now: Duration) -> Vec<String> {
+        let mut lease_ids = Vec::new();
+        for (lease_id, lease) in &self.volatile.leases {
+            if lease.deadline <= now || lease.renewed_at < silence_cutoff {
+                lease_ids.push(lease_id.clone());
             }
         }
+        lease_ids
     }
 
-    /// The leases that are overdue, or that no heartbeat has named since `silent_since`.
-    pub(in crate::state) fn expired_leases(&self, now: Duration, silent_since: Duration) -> Vec<String> {
-        let expired =
-            self.live.leases.by_id.iter().filter(|(_, lease)| lease.deadline <= now || lease.heard < silent_since);
-        expired.map(|(id, _)| id.clone()).collect()
-    }
-
-    pub(in crate::state) fn expire(&mut self, id: &str, now: Duration) -> Option<Event> {
-        let Lease { task, deadline, .. } = self.live.leases.by_id.remove(id)?;
-        if deadline <= now {
-            return self.fail_task(task, "it took longer than actor.lease_seconds".into());
-        }
-        let losses = self.live.leases.losses.entry(task).or_default();
-        *losses += 1;
-        if *losses >= GUILTY_LOSSES {
-            return self.fail_task(task, "actors keep dying on it".into());
-        }
-        self.live.waiting.insert(task);
-        None
-    }
-
-    /// Puts the tasks of a worker that is leaving back in line.
-    pub(in crate::state) fn release(&mut self, worker: &str) {
-        let own = self.live.leases.by_id.extract_if(.., |_, lease| lease.worker == worker);
-        self.live.waiting.extend(own.map(|(_, lease)| lease.task));
-    }
-
-    /// Tries the task again, or after enough tries sets its example aside and picks another.
-    fn fail_task(&mut self, task: TaskId, reason: String) -> Option<Event> {
-        if self.slots(task.round)?[task.index].failures + 1 < TRIES {
-            return Some(Event::Failed { task });
-        }
-        self.live.leases.losses.remove(&task);
-        self.live.set_aside_in_a_row += 1;
-        if self.live.set_aside_in_a_row >= MOST_SET_ASIDE_IN_A_ROW {
-            let reason = format!("{MOST_SET_ASIDE_IN_A_ROW} examples in a row failed, the last because {reason}");
-            return Some(Event::Held { hold: Hold::Failed(reason) });
-        }
-        Some(Event::SetAside { task, row: self.pick(task)?.0.row, reason, replacement: self.next_pick(task.round) })
-    }
-
-    /// The row under which the reference model's answer is kept, if this task has one.
-    fn answered_row(&self, task: TaskId, row: Row) -> Option<usize> {
-        let train = &self.recipe().train;
-        let keeps_answers = train.baseline != Baseline::None && train.non_personalized == Answerer::Reference;
-        if let (Row::Train(row), Purpose::Train, true) = (row, self.purpose(task.round), keeps_answers) {
-            Some(row)
+    /// Ends one of the leases that `leases_to_expire` listed.
+    pub(in crate::state) fn expire_lease(&mut self, lease_id: &str, now: Duration) -> Vec<Event> {
+        let Some(lease) = self.volatile.leases.remove(lease_id) else { return Vec::new() };
+        if lease.deadline <= now {
+            self.count_failed_try(lease.task, "it took longer than actor.lease_seconds")
         } else {
-            None
+            self.count_loss(lease.task)
         }
     }
 
-    /// The task's example and epoch. Evaluation picks past the last row go round again with someone else's profile.
-    fn pick(&mut self, task: TaskId) -> Option<(Pick, u64)> {
-        let (pick, held_out) = (self.slots(task.round)?[task.index].pick, self.eval_count());
-        let stream = match self.purpose(task.round) {
-            Purpose::Demonstrate => "demonstrate",
-            Purpose::Train => "train",
-            Purpose::Evaluate => {
-                return Some((
-                    Pick { row: Row::Eval(pick as usize % held_out), swapped: pick as usize >= held_out },
-                    0,
-                ));
-            }
-        };
-        let (row, epoch) = self.live.order.pick(self.spec.recipe.seed, stream, self.record.train.as_ref()?.count, pick);
-        Some((Pick { row: Row::Train(row), swapped: false }, epoch))
+    /// Ends the leases of an actor that is shutting down. Their tasks wait again, with no penalty.
+    pub(in crate::state) fn release_leases_of(&mut self, worker: &str) {
+        for (_, lease) in self.volatile.leases.extract_if(.., |_, lease| lease.worker == worker) {
+            self.volatile.waiting.insert(lease.task);
+        }
+    }
+}
+
+// What becomes of the task when its lease has ended.
+impl Job {
+    /// The task succeeded. Recording `Event::Gathered` puts its group in its round, and the task is done.
+    fn accept_group(&mut self, task: TaskId, group: Gathered, reference_answer: Option<NonPersonalized>) -> Vec<Event> {
+        self.volatile.set_aside_in_a_row = 0;
+        self.volatile.losses.remove(&task);
+
+        let mut events = Vec::new();
+        if let Some(answer) = reference_answer
+            && let Some(row) = self.row_needing_reference_answer(task)
+            && !self.answers.contains_key(&row)
+        {
+            events.push(Event::Answered { row, answer });
+        }
+        events.push(Event::Gathered { task, group });
+        events
+    }
+
+    /// The task's actor went silent. That is rarely the task's fault, so the first losses cost it no try.
+    fn count_loss(&mut self, task: TaskId) -> Vec<Event> {
+        let losses = self.volatile.losses.entry(task).or_default();
+        *losses += 1;
+        if *losses >= LOSSES_BEFORE_FAILED_TRY {
+            return self.count_failed_try(task, "actors keep dying on it");
+        }
+        self.volatile.waiting.insert(task);
+        Vec::new()
+    }
+
+    /// One try at the task failed. Recording `Event::Failed` counts the try, and makes the task wait again.
+    fn count_failed_try(&mut self, task: TaskId, reason: &str) -> Vec<Event> {
+        let Some(slot) = self.rounds.slot(task) else { return Vec::new() };
+        let failed_tries = slot.failures + 1;
+        if failed_tries < MAX_TRIES { vec![Event::Failed { task }] } else { self.set_example_aside(task, reason) }
+    }
+
+    /// The task's example is out of tries. Recording `Event::SetAside` reports the example to the user, and makes the
+    /// task wait again with the next unused example and no failed tries. An evaluation drops the task instead.
+    fn set_example_aside(&mut self, task: TaskId, reason: &str) -> Vec<Event> {
+        self.volatile.losses.remove(&task);
+        self.volatile.set_aside_in_a_row += 1;
+        if self.volatile.set_aside_in_a_row >= MAX_SET_ASIDE_IN_A_ROW {
+            let reason = format!("{MAX_SET_ASIDE_IN_A_ROW} examples in a row failed, the last because {reason}");
+            return vec![Event::Held { hold: Hold::Failed(reason) }];
+        }
+
+        let Some((example, _epoch)) = self.example_of(task) else { return Vec::new() };
+        let replacement = self.next_unused_pick(task.round);
+        vec![Event::SetAside { task, row: example.row, reason: reason.to_owned(), replacement }]
+    }
+}
+
+// Questions about the leases.
+impl Job {
+    pub(in crate::state) fn has_lease(&self, lease_id: &str) -> bool {
+        self.volatile.leases.contains_key(lease_id)
+    }
+
+    /// Whether any task that is still pending has been lost.
+    pub(in crate::state) fn has_lost_tasks(&self) -> bool {
+        !self.volatile.losses.is_empty()
+    }
+
+    /// How many of this job's leases an actor has.
+    pub fn leases_of(&self, worker: &str) -> usize {
+        self.tasks_leased_to(worker).len()
+    }
+
+    fn tasks_leased_to(&self, worker: &str) -> Vec<TaskId> {
+        self.volatile.leases.values().filter(|lease| lease.worker == worker).map(|lease| lease.task).collect()
     }
 }

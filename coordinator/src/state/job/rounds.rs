@@ -3,122 +3,123 @@
 use std::time::Duration;
 
 use forage_core::recipe::Recipe;
-use forage_core::task::{Artifact, Parts, Purpose, UpdateStats, Weights};
+use forage_core::task::{Artifact, Parts, UpdateStats, Weights};
 
-use super::{Job, Slot, groups};
-use crate::state::{Event, Gathered, Hold, Round};
+use super::slots::groups_in;
+use super::state::Job;
+use crate::state::{Event, Gathered, Round};
 
-/// Demonstrations do not depend on the weights, so they are made this many batches ahead.
-const DEMONSTRATION_LEAD: u32 = 32;
-/// When this many workers die with no progress between them, the job is what kills them.
-const MOST_WORKERS_LOST: u32 = 8;
+/// The warm start's counterpart of `train.max_lag`. It can be large, because demonstrations do not go stale.
+const DEMONSTRATION_MAX_LAG: u32 = 32;
 
+/// What a learner publishes after one update.
 pub struct Commit {
     pub weights: Weights,
+    /// The learner's full state at this version, if it saves one.
     pub checkpoint: Option<Artifact>,
+    /// The files that the weights and the checkpoint consist of, if they are bundles.
     pub parts: Parts,
     pub stats: UpdateStats,
 }
 
+/// The groups that one update trains on.
 #[derive(Debug, PartialEq)]
 pub enum Batch {
-    /// In the order of their tasks.
+    /// The batch is complete and is the next to be trained on. Its groups are in the order of their tasks.
     Ready(Vec<Gathered>),
-    /// It has been trained on, and the report with this index holds it.
+    /// The batch has been trained on, and the report with this index holds its groups.
     Reported(usize),
 }
 
 impl Job {
-    /// The next thing that follows from the state: an evaluation ends, or a round opens.
-    pub(in crate::state) fn advance(&mut self, now: Duration) -> Option<Event> {
-        let (version, round) = (self.version(), Round::Eval(self.version()));
-        match self.slots(round) {
-            _ if self.hold.is_some() => None,
-            Some(slots) if slots.iter().any(Slot::is_pending) => None,
-            Some(_) => Some(Event::Evaluated { version, seconds: self.lap(now) }),
-            None if self.evaluation_is_due() => {
-                let tasks = self.eval_count() * if self.recipe().eval.swap_profiles { 2 } else { 1 };
-                Some(Event::Opened { round, first_pick: 0, tasks })
-            }
-            None => self.admit_batch(),
+    /// The next event that follows from the state alone: an evaluation opens or ends, or a batch opens.
+    pub(in crate::state) fn next_due_event(&mut self, now: Duration) -> Option<Event> {
+        if self.hold.is_some() {
+            return None;
         }
+        if self.evaluation_is_due() { self.next_evaluation_event(now) } else { self.open_next_batch() }
     }
 
-    /// Staleness is bounded here: a batch opens only when the weights are recent enough, and its step waits for it.
-    fn admit_batch(&self) -> Option<Event> {
-        let (recipe, version, next) = (self.recipe(), self.version(), self.opened + 1);
-        let round = Round::Update(next);
-        let (lead, tasks) = match self.purpose(round) {
-            Purpose::Demonstrate => (DEMONSTRATION_LEAD, recipe.warm_start.batch_size),
-            _ if version < recipe.warm_start.steps => return None,
-            _ => (recipe.train.max_lag, recipe.train.groups_per_step),
-        };
-        let first_pick = self.next_pick(round)?;
-        (next <= recipe.final_version() && next <= version + 1 + lead).then_some(Event::Opened {
-            round,
-            first_pick,
-            tasks,
-        })
-    }
-
-    pub(super) fn next_pick(&self, round: Round) -> Option<u64> {
-        match self.purpose(round) {
-            Purpose::Demonstrate => Some(self.demonstration_picks),
-            Purpose::Train => Some(self.training_picks),
-            Purpose::Evaluate => None,
-        }
-    }
-
-    pub(super) fn evaluation_is_due(&self) -> bool {
+    fn next_evaluation_event(&mut self, now: Duration) -> Option<Event> {
         let version = self.version();
-        let scheduled = self.recipe().evaluates_at(version) && self.eval_count() > 0 && self.evaluated != Some(version);
-        scheduled || self.slots(Round::Eval(version)).is_some()
+        let round = Round::Eval(version);
+        if !self.rounds.is_open(round) {
+            let passes = if self.recipe().eval.swap_profiles { 2 } else { 1 };
+            Some(Event::Opened { round, first_pick: 0, tasks: passes * self.eval_row_count() })
+        } else if self.rounds.is_complete(round) {
+            Some(Event::Evaluated { version, seconds: self.restart_step_timer(now) })
+        } else {
+            None
+        }
     }
 
-    /// The groups that make `version`, once they are all in and it is their turn.
+    /// This is what bounds staleness. A batch opens only when the current weights are at most `max_lag` updates older
+    /// than those that will train on it, and its update waits for all of its groups.
+    fn open_next_batch(&self) -> Option<Event> {
+        let recipe = self.recipe();
+        let batch_version = self.opened + 1;
+        if batch_version > recipe.final_version() {
+            return None;
+        }
+
+        let is_warm_start = recipe.is_warm_start(batch_version);
+        if !is_warm_start && self.version() < recipe.warm_start.steps {
+            // RL starts from the weights that the warm start ends with.
+            return None;
+        }
+        let max_lag = if is_warm_start { DEMONSTRATION_MAX_LAG } else { recipe.train.max_lag };
+        if batch_version > self.version() + 1 + max_lag {
+            return None;
+        }
+
+        let round = Round::Update(batch_version);
+        let tasks = if is_warm_start { recipe.warm_start.batch_size } else { recipe.train.groups_per_step };
+        Some(Event::Opened { round, first_pick: self.next_unused_pick(round)?, tasks })
+    }
+
+    /// The batch that makes `version`. Returns `None` while it lacks groups, or an earlier update or evaluation is not
+    /// done.
     pub fn batch(&self, version: u32) -> Option<Batch> {
-        if let Some(&report) = self.batch_reports.get(version.checked_sub(1)? as usize) {
+        let earlier_updates = version.checked_sub(1)?;
+        if let Some(&report) = self.batch_reports.get(earlier_updates as usize) {
             return Some(Batch::Reported(report));
         }
-        let slots = self.slots(Round::Update(version)).filter(|slots| !slots.iter().any(Slot::is_pending))?;
-        (version == self.version() + 1 && !self.evaluation_is_due()).then(|| Batch::Ready(groups(slots)))
-    }
-
-    /// Accepts the next version, or one made again by a learner that is catching up.
-    pub(in crate::state) fn commit(
-        &mut self,
-        Commit { weights, checkpoint, parts, stats }: Commit,
-        now: Duration,
-    ) -> Option<Event> {
-        let seconds = if let Batch::Ready(_) = self.batch(weights.version)? { self.lap(now) } else { 0.0 };
-        Some(Event::Committed { weights, checkpoint, parts, stats: stats.into(), seconds })
-    }
-
-    pub(in crate::state) fn lose_learner(&mut self) -> Option<Event> {
-        self.live.learners_lost += 1;
-        kills_workers(self.live.learners_lost, "learners")
-    }
-
-    /// Counts actors that die before they can lease a waiting task. Those that die together count once.
-    pub(in crate::state) fn lose_actor(&mut self, silent_since: Duration, now: Duration) -> Option<Event> {
-        if !self.live.waiting.is_empty() && self.live.actors_lost.last().is_none_or(|&last| last < silent_since) {
-            self.live.actors_lost.push(now);
+        let round = Round::Update(version);
+        let is_next = version == self.version() + 1 && !self.evaluation_is_due();
+        if !is_next || !self.rounds.is_complete(round) {
+            return None;
         }
-        kills_workers(self.live.actors_lost.len() as u32, "actors")
+        let slots = self.rounds.slots(round)?;
+        Some(Batch::Ready(groups_in(slots)))
     }
 
-    /// An upper bound on the training tasks that are open at one time.
-    pub fn most_open_tasks(Recipe { warm_start, train, .. }: &Recipe) -> usize {
-        let demonstrations = warm_start.steps.min(DEMONSTRATION_LEAD + 1) as usize * warm_start.batch_size;
-        demonstrations.max(train.steps.min(train.max_lag + 1) as usize * train.groups_per_step)
+    pub(in crate::state) fn next_batch_is_ready(&self) -> bool {
+        self.batch(self.version() + 1).is_some()
     }
 
-    fn lap(&mut self, now: Duration) -> f64 {
-        now.saturating_sub(self.live.lap_start.replace(now).unwrap_or(now)).as_secs_f64()
+    /// Accepts the next version, or an earlier one that a learner has made again while catching up from a checkpoint.
+    /// Returns `None` if the version's batch is not ready.
+    pub(in crate::state) fn accept_commit(&mut self, commit: Commit, now: Duration) -> Option<Event> {
+        let Commit { weights, checkpoint, parts, stats } = commit;
+        let seconds = match self.batch(weights.version)? {
+            Batch::Ready(_) => self.restart_step_timer(now),
+            Batch::Reported(_) => 0.0,
+        };
+        Some(Event::Committed { weights, checkpoint, parts, stats: Box::new(stats), seconds })
     }
-}
 
-fn kills_workers(lost: u32, role: &str) -> Option<Event> {
-    let reason = format!("{MOST_WORKERS_LOST} {role} in a row died on it. Do they have enough memory?");
-    (lost >= MOST_WORKERS_LOST).then_some(Event::Held { hold: Hold::Failed(reason) })
+    /// Returns the seconds that the step or evaluation that ends now has taken.
+    fn restart_step_timer(&mut self, now: Duration) -> f64 {
+        let elapsed = self.lap_time(now);
+        self.volatile.step_started = Some(now);
+        elapsed.as_secs_f64()
+    }
+
+    /// An upper bound on the training tasks that a job with this recipe has open at one time.
+    pub fn most_open_tasks(recipe: &Recipe) -> usize {
+        let Recipe { warm_start, train, .. } = recipe;
+        let warm_start_batches = warm_start.steps.min(DEMONSTRATION_MAX_LAG + 1) as usize;
+        let training_batches = train.steps.min(train.max_lag + 1) as usize;
+        usize::max(warm_start_batches * warm_start.batch_size, training_batches * train.groups_per_step)
+    }
 }

@@ -1,0 +1,54 @@
+//! Writes the groups that actors return to the artifact store, and reads them back.
+
+use forage_core::metrics::Outcomes;
+use forage_core::task::Artifact;
+use forage_core::trajectory::Group;
+use forage_proto::v1;
+use forage_service::wire::Wire;
+use futures::{StreamExt, stream};
+use prost::Message;
+use tonic::Status;
+
+use super::reply::ReplyStream;
+use crate::leader::Leader;
+use crate::state::{Gathered, Outcome};
+use crate::store::Area;
+
+const GROUPS_READ_AHEAD: usize = 16;
+
+impl Leader {
+    /// Checks and stores a group. Returns the outcome to finish its lease with.
+    pub(super) async fn store_group(&self, job_id: &str, message: v1::Group) -> Result<Outcome, Status> {
+        let encoded = message.encode_to_vec();
+        let group = Group::from_wire(message)?;
+        let Outcomes { reward_mean, searches_mean, .. } = Outcomes::of(std::slice::from_ref(&group));
+
+        // The rewards go into the journal. JSON has no infinity or NaN, so such a journal could not be read back.
+        let has_trajectory = searches_mean.is_some();
+        let baseline_reward = group.non_personalized.as_ref().map(|answer| answer.reward);
+        let rewards_are_finite = reward_mean.is_none_or(f64::is_finite) && baseline_reward.is_none_or(f64::is_finite);
+        if !has_trajectory || !rewards_are_finite {
+            return Err(Status::invalid_argument("a group needs a trajectory, and finite rewards"));
+        }
+
+        let artifact = self.settings.store.groups(job_id).put(encoded).await?;
+        self.delete_files_if_job_is_gone(job_id).await?;
+        Ok(Outcome::Group {
+            group: Gathered { artifact, reward: reward_mean, searches: searches_mean },
+            policy_version: group.policy_version,
+            non_personalized: group.non_personalized,
+        })
+    }
+
+    /// Streams stored groups in the order given.
+    pub(super) fn read_groups(&self, job_id: &str, groups: Vec<Gathered>) -> ReplyStream<v1::Group> {
+        let area = self.settings.store.groups(job_id);
+        let reads = stream::iter(groups).map(move |group| read_group(area.clone(), group.artifact));
+        reads.buffered(GROUPS_READ_AHEAD).boxed()
+    }
+}
+
+async fn read_group(area: Area, artifact: Artifact) -> Result<v1::Group, Status> {
+    let encoded = area.get(&artifact).await?;
+    v1::Group::decode(encoded).map_err(|error| Status::data_loss(error.to_string()))
+}

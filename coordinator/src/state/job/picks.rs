@@ -1,0 +1,55 @@
+//! Which example each task plays.
+//!
+//! A task's slot holds a pick: a position in a stream of examples. The warm start and the RL steps each have an endless
+//! stream of shuffled training rows. An evaluation goes through the held-out rows in order.
+
+use forage_core::task::Purpose;
+
+use super::state::Job;
+use crate::state::{Round, Row, TaskId};
+
+/// An example that has been chosen but not yet read from the store, so that choosing needs no I/O.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Pick {
+    pub row: Row,
+    /// Whether the question is asked with someone else's profile, for `eval.swap_profiles`.
+    pub swapped: bool,
+}
+
+impl Job {
+    /// The example that a task plays, and the epoch that it belongs to.
+    pub(super) fn example_of(&mut self, task: TaskId) -> Option<(Pick, u64)> {
+        let pick = self.rounds.slot(task)?.pick;
+        let stream = match self.purpose(task.round) {
+            Purpose::Demonstrate => "demonstrate",
+            Purpose::Train => "train",
+            Purpose::Evaluate => return Some((self.eval_example(pick as usize), 0)),
+        };
+        let row_count = self.record.train.as_ref()?.count;
+        let (row, epoch) = self.volatile.order.pick(self.spec.recipe.seed, stream, row_count, pick);
+        Some((Pick { row: Row::Train(row), swapped: false }, epoch))
+    }
+
+    /// The picks past the last held-out row go through the rows a second time, with swapped profiles.
+    fn eval_example(&self, pick: usize) -> Pick {
+        let row_count = self.eval_row_count();
+        Pick { row: Row::Eval(pick % row_count), swapped: pick >= row_count }
+    }
+
+    /// The first pick that the round's stream has not used. An evaluation has none, because its rows are fixed.
+    pub(super) fn next_unused_pick(&self, round: Round) -> Option<u64> {
+        match self.purpose(round) {
+            Purpose::Demonstrate => Some(self.demonstration_picks),
+            Purpose::Train => Some(self.training_picks),
+            Purpose::Evaluate => None,
+        }
+    }
+
+    pub(super) fn set_next_unused_pick(&mut self, round: Round, pick: u64) {
+        match self.purpose(round) {
+            Purpose::Demonstrate => self.demonstration_picks = pick,
+            Purpose::Train => self.training_picks = pick,
+            Purpose::Evaluate => {}
+        }
+    }
+}
