@@ -1,25 +1,41 @@
+//! The allow-lists that limit which paths, models and addresses a submitted recipe may name.
+
 use forage_coordinator::allow::Allowed;
-use forage_core::recipe::Use;
+use forage_core::recipe::{Recipe, Use};
 use forage_data::RecipeSource;
+
+/// A recipe that is allowed as long as its data is uploaded.
+const BASE_RECIPE: &str = "
+model.name = 'team/model'
+data.train = 'rows.json'
+data.eval = 'rows.json'
+rewards = [{kind = 'rubric'}]
+judge.model = 'team/judge'";
+
+/// Whether the base recipe is still allowed with one override.
+fn allows(allowed: &Allowed, setting: &str) -> bool {
+    let recipe = RecipeSource::Text(BASE_RECIPE).load(&[setting.to_owned()], Use::Training).unwrap();
+    // The data counts as uploaded, except for the key that the override sets.
+    let is_uploaded = |key: &str| key.starts_with("data.") && !setting.starts_with(key);
+    allowed.refusals(&recipe, is_uploaded).is_empty()
+}
 
 #[test]
 fn a_recipe_reaches_only_what_the_operator_allows() {
     let folder = tempfile::tempdir().unwrap();
-    let (open, closed) = (folder.path().join("open"), folder.path().join("open-not"));
-    [&open, &closed].into_iter().for_each(|path| std::fs::create_dir(path).unwrap());
+    let open = folder.path().join("open");
+    let closed = folder.path().join("open-not");
+    std::fs::create_dir(&open).unwrap();
+    std::fs::create_dir(&closed).unwrap();
     std::os::unix::fs::symlink(&closed, open.join("link")).unwrap();
     let allowed = Allowed {
         paths: vec![open.clone()],
-        hub: ["team/*", "datasets/team/talks"].map(String::from).into(),
+        hub: vec!["team/*".into(), "datasets/team/talks".into()],
         urls: vec!["http://rewards.test:50/v1".into()],
         prompts: false,
     };
-    let is_allowed = |setting: &str| {
-        let setting = setting.replace("OPEN", open.to_str().unwrap());
-        let base = "model.name = 'team/model'\ndata.train = 'rows.json'\ndata.eval = 'rows.json'\nrewards = [{kind = 'rubric'}]\njudge.model = 'team/judge'";
-        let recipe = RecipeSource::Text(base).load(std::slice::from_ref(&setting), Use::Training).unwrap();
-        allowed.refusals(&recipe, |key| key.starts_with("data.") && !setting.starts_with(key)).is_empty()
-    };
+
+    // In these overrides, OPEN stands for the allowed folder.
     let fine = [
         "data.train=OPEN/rows.json",
         "data.train=hf://datasets/team/talks@v2/train.json",
@@ -46,19 +62,29 @@ fn a_recipe_reaches_only_what_the_operator_allows() {
         "retrieval.url=http://rewards.test:50/v1/../v2",
         "rewards=[{kind='remote', name='x', url='http://other.test:50/v1'}]",
     ];
-    let uploaded =
-        RecipeSource::Text("prompts.search = 'mine'\nmodel.name = 'team/model'").load(&[], Use::Settings).unwrap();
-    assert!(allowed.refusals(&uploaded, |_| true)[0].ends_with("--allow-prompts"));
-    assert_eq!(fine.into_iter().chain(refused).filter(|setting| is_allowed(setting)).collect::<Vec<_>>(), fine);
+    let open = open.to_str().unwrap();
+    for setting in fine {
+        assert!(allows(&allowed, &setting.replace("OPEN", open)), "{setting} should be allowed");
+    }
+    for setting in refused {
+        assert!(!allows(&allowed, &setting.replace("OPEN", open)), "{setting} should be refused");
+    }
+
+    let with_template = RecipeSource::Text("prompts.search = 'mine'\nmodel.name = 'team/model'");
+    let with_template = with_template.load(&[], Use::Settings).unwrap();
+    let refusals = allowed.refusals(&with_template, |_| true);
+    assert!(refusals[0].ends_with("--allow-prompts"));
 }
 
 /// Every key that the loader treats as a path must be one that the allow-list sees.
 #[test]
 fn no_path_key_escapes_the_allow_list() {
-    let keys = forage_data::dotted_keys(serde_json::json!(forage_core::recipe::Recipe::with_every_table()));
+    let keys = forage_data::dotted_keys(serde_json::json!(Recipe::with_every_table()));
     for (key, _) in keys {
         let Ok(recipe) = RecipeSource::Defaults.load(&[format!("{key}=marker")], Use::Settings) else { continue };
+        // The loader makes a path absolute, which puts a slash before the marker.
         let is_path = serde_json::json!(recipe).to_string().contains("/marker");
-        assert_eq!(recipe.paths().iter().any(|(listed, _)| *listed == key), is_path, "{key}");
+        let is_listed = recipe.paths().iter().any(|(listed, _)| *listed == key);
+        assert_eq!(is_listed, is_path, "{key}");
     }
 }

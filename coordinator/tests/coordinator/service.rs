@@ -1,9 +1,12 @@
+//! The workers' gRPC service on loopback, with a journal file and an artifact store in a temporary folder.
+
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
 use forage_coordinator::admission::Prepared;
+use forage_coordinator::allow::Allowed;
 use forage_coordinator::journal::{FileJournal, JournalError};
 use forage_coordinator::state::Record;
 use forage_coordinator::store::Store;
@@ -13,7 +16,7 @@ use forage_core::task::{Artifact, Task, UpdateStats, Weights};
 use forage_core::trajectory::{Group, Trajectory, Transcript};
 use forage_data::Shelf;
 use forage_proto::v1::finish_task_request::Outcome;
-use forage_proto::v1::{CommitUpdateRequest, FinishTaskRequest, GetBatchRequest, LeaseTaskRequest};
+use forage_proto::v1::{self, CommitUpdateRequest, FinishTaskRequest, GetBatchRequest, LeaseTaskRequest};
 use forage_service::artifacts::Artifacts;
 use forage_service::client;
 use forage_service::server::{Builder, Server};
@@ -21,64 +24,82 @@ use forage_service::wire::{Wire, required};
 use tokio::task::JoinHandle;
 use tonic::Code;
 
-struct Served {
+use crate::harness::spec;
+
+/// A coordinator that leads and serves. It has one job, "job", of three steps with one group each.
+struct TestServer {
     coordinator: Coordinator,
+    /// A worker's client for the job's artifacts.
     artifacts: Artifacts,
+    /// The leader's background work.
     leading: JoinHandle<JournalError>,
     _server: Server,
 }
 
-fn shelf(name: &str, count: usize) -> Shelf {
-    let mut shelf = Shelf::new().unwrap();
-    for id in (0..count).map(|index| format!("{name}{index}")) {
-        shelf
-            .push(&Example { profile: vec![Passage { id: "0".into(), text: id.clone() }], id, ..Example::default() })
-            .unwrap();
-    }
-    shelf
-}
+impl TestServer {
+    async fn start(folder: &Path, eval_rows: usize) -> Self {
+        let coordinator = Coordinator::new(Settings {
+            store: Store::in_folder(folder).unwrap(),
+            intake: Arc::new(|_| unreachable!("these tests admit a job that is already prepared")),
+            allowed: Allowed::default(),
+            silence: Duration::from_secs(60),
+            largest_upload: 0,
+            most_jobs: 1,
+        });
+        let (journal, history) = FileJournal::open(&folder.join("journal")).unwrap();
+        let leading = tokio::spawn(coordinator.lead(journal, history, Duration::ZERO).unwrap());
+        coordinator.leader().unwrap().admit("job", Record::default(), prepared_job(eval_rows)).await.unwrap();
 
-/// One job of three steps with a group each, and this many held-out rows.
-async fn serve(folder: &Path, held_out: usize) -> Served {
-    let (store, intake) = (Store::in_folder(folder).unwrap(), Arc::new(|_| unreachable!()));
-    let coordinator = Coordinator::new(Settings {
-        store,
-        intake,
-        allowed: Default::default(),
-        silence: Duration::from_secs(60),
-        largest_upload: 0,
-        most_jobs: 1,
-    });
-    let (journal, history) = FileJournal::open(&folder.join("journal")).unwrap();
-    let leading = tokio::spawn(coordinator.lead(journal, history, Duration::ZERO).unwrap());
-    let spec = crate::spec(|recipe| {
-        (recipe.train.steps, recipe.train.groups_per_step, recipe.eval.swap_profiles) = (3, 1, true);
-        recipe.data.eval = (held_out > 0).then(|| "rows".into());
-    });
-    let prepared = Prepared { spec, train: shelf("train", 4), eval: shelf("eval", held_out), adapter: None };
-    coordinator.leader().unwrap().admit("job", Record::default(), prepared).await.unwrap();
-    let server = coordinator.add_services(Builder::on_loopback()).start().await.unwrap();
-    Served {
-        coordinator,
-        artifacts: Artifacts { coordinator: client::coordinator(server.pool()), job_id: "job".into() },
-        leading,
-        _server: server,
+        let server = coordinator.add_services(Builder::on_loopback()).start().await.unwrap();
+        let artifacts = Artifacts { coordinator: client::coordinator(server.pool()), job_id: "job".into() };
+        Self { coordinator, artifacts, leading, _server: server }
+    }
+
+    /// Returns the lease's id and its task.
+    async fn lease(&self) -> (String, Task) {
+        let request = LeaseTaskRequest { job_id: "job".into(), worker_id: "actor".into() };
+        let lease = self.artifacts.coordinator.clone().lease_task(request).await.unwrap().into_inner();
+        (lease.lease_id, required(lease.task, "task").unwrap())
     }
 }
 
-async fn lease(artifacts: &Artifacts) -> (String, Task) {
-    let request = LeaseTaskRequest { job_id: "job".into(), worker_id: "actor".into() };
-    let lease = artifacts.coordinator.clone().lease_task(request).await.unwrap().into_inner();
-    (lease.lease_id, required(lease.task, "task").unwrap())
+fn prepared_job(eval_rows: usize) -> Prepared {
+    let spec = spec(|recipe| {
+        recipe.train.steps = 3;
+        recipe.train.groups_per_step = 1;
+        recipe.eval.swap_profiles = true;
+        if eval_rows > 0 {
+            recipe.data.eval = Some("rows".into());
+        }
+    });
+    Prepared { spec, train: examples("train", 4), eval: examples("eval", eval_rows), adapter: None }
+}
+
+/// Examples with the ids `PREFIX0`, `PREFIX1` and so on. The text of each one's profile is its id.
+fn examples(prefix: &str, count: usize) -> Shelf {
+    let mut examples = Shelf::new().unwrap();
+    for index in 0..count {
+        let id = format!("{prefix}{index}");
+        let profile = vec![Passage { id: "0".into(), text: id.clone() }];
+        examples.push(&Example { id, profile, ..Example::default() }).unwrap();
+    }
+    examples
+}
+
+fn group_of_one(example_id: String, policy_version: u32) -> v1::Group {
+    let trajectory = Trajectory { transcript: Transcript::new(&[1]), ..Trajectory::default() };
+    Group { example_id, policy_version, trajectories: vec![trajectory], ..Group::default() }.to_wire()
 }
 
 #[tokio::test]
 async fn a_large_artifact_round_trips_and_damage_is_detected() {
     let folder = tempfile::tempdir().unwrap();
-    let Served { artifacts, .. } = &serve(folder.path(), 0).await;
+    let server = TestServer::start(folder.path(), 0).await;
+    let artifacts = &server.artifacts;
     let mut content: Vec<u8> = (0..12_000_001_u32).map(|index| (index % 251) as u8).collect();
     let artifact = Artifact::of(&content);
     artifacts.upload(&artifact, content.clone().into()).await.unwrap();
+    // `assert_eq!` would print all twelve megabytes on a failure.
     assert!(artifacts.download(&artifact).await.unwrap() == content);
 
     content[7_000_000] ^= 1;
@@ -89,7 +110,8 @@ async fn a_large_artifact_round_trips_and_damage_is_detected() {
 #[tokio::test]
 async fn an_upload_that_does_not_match_its_name_is_not_stored() {
     let folder = tempfile::tempdir().unwrap();
-    let Served { artifacts, .. } = &serve(folder.path(), 0).await;
+    let server = TestServer::start(folder.path(), 0).await;
+    let artifacts = &server.artifacts;
     let claimed = Artifact::of(b"right");
     assert_eq!(artifacts.upload(&claimed, "wrong".into()).await.unwrap_err().code(), Code::DataLoss);
     assert_eq!(artifacts.download(&claimed).await.unwrap_err().code(), Code::NotFound);
@@ -100,68 +122,75 @@ async fn an_upload_that_does_not_match_its_name_is_not_stored() {
 #[tokio::test]
 async fn each_lease_names_the_newest_weights_older_ones_are_deleted_and_batches_stay() {
     let folder = tempfile::tempdir().unwrap();
-    let Served { artifacts, coordinator: served, .. } = &serve(folder.path(), 0).await;
-    let (mut coordinator, mut published, mut groups) =
-        (artifacts.coordinator.clone(), Vec::<Weights>::new(), Vec::new());
+    let server = TestServer::start(folder.path(), 0).await;
+    let artifacts = &server.artifacts;
+    let mut client = artifacts.coordinator.clone();
+    let mut published: Vec<Weights> = Vec::new();
+    let mut groups = Vec::new();
     for version in 1..=3 {
-        let (lease_id, task) = lease(artifacts).await;
+        let (lease_id, task) = server.lease().await;
         assert_eq!(task.policy.as_ref(), published.last());
-        let weights = Weights { version, artifact: Artifact::of(&[version as u8]) };
-        artifacts.upload(&weights.artifact, vec![version as u8].into()).await.unwrap();
-        let stats = Some(UpdateStats::default().to_wire());
+
+        let content = vec![version as u8];
+        let weights = Weights { version, artifact: Artifact::of(&content) };
+        artifacts.upload(&weights.artifact, content.into()).await.unwrap();
         let commit = CommitUpdateRequest {
             job_id: "job".into(),
             weights: Some(weights.clone().to_wire()),
-            stats,
+            stats: Some(UpdateStats::default().to_wire()),
             ..Default::default()
         };
-        assert_eq!(coordinator.commit_update(commit.clone()).await.unwrap_err().code(), Code::FailedPrecondition);
+        // The commit is refused until the batch has its group.
+        assert_eq!(client.commit_update(commit.clone()).await.unwrap_err().code(), Code::FailedPrecondition);
 
-        let trajectories = vec![Trajectory { transcript: Transcript::new(&[1]), ..Trajectory::default() }];
-        groups.push(
-            Group { example_id: task.example.id, policy_version: version - 1, trajectories, ..Group::default() }
-                .to_wire(),
-        );
-        coordinator
-            .finish_task(FinishTaskRequest { lease_id, outcome: groups.last().cloned().map(Outcome::Group) })
-            .await
-            .unwrap();
-        coordinator.commit_update(commit).await.unwrap();
+        let group = group_of_one(task.example.id, version - 1);
+        let outcome = Some(Outcome::Group(group.clone()));
+        client.finish_task(FinishTaskRequest { lease_id, outcome }).await.unwrap();
+        client.commit_update(commit).await.unwrap();
+        groups.push(group);
         published.push(weights);
     }
-    let leader = served.leader().unwrap();
+
+    let leader = server.coordinator.leader().unwrap();
     leader.tidy().await.unwrap();
     assert_eq!(artifacts.download(&published[1].artifact).await.unwrap_err().code(), Code::NotFound);
     assert_eq!(artifacts.download(&published[2].artifact).await.unwrap(), [3]);
-    assert!(
-        leader.read(|cluster| cluster.job("job").unwrap().reports.is_empty()).await.unwrap(),
-        "reports should leave memory"
-    );
-    let mut replay =
-        coordinator.get_batch(GetBatchRequest { job_id: "job".into(), version: 2 }).await.unwrap().into_inner();
-    assert_eq!(replay.message().await.unwrap().unwrap().group.as_ref(), groups.get(1));
+    let reports_in_memory = leader.read(|cluster| cluster.job("job").unwrap().reports.len()).await.unwrap();
+    assert_eq!(reports_in_memory, 0, "reports should leave memory");
+
+    let request = GetBatchRequest { job_id: "job".into(), version: 2 };
+    let mut replayed_batch = client.get_batch(request).await.unwrap().into_inner();
+    let first_message = replayed_batch.message().await.unwrap().unwrap();
+    assert_eq!(first_message.group.as_ref(), Some(&groups[1]));
+}
+
+/// Leases a whole evaluation, and describes each task as "EXAMPLE as OWNER OF THE PROFILE".
+async fn evaluation_tasks(eval_rows: usize) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let server = TestServer::start(folder.path(), eval_rows).await;
+    let mut descriptions = Vec::new();
+    for _ in 0..2 * eval_rows {
+        let (_, task) = server.lease().await;
+        descriptions.push(format!("{} as {}", task.example.id, task.example.profile[0].text));
+    }
+    descriptions.join(", ")
 }
 
 #[tokio::test]
 async fn a_swapped_evaluation_gets_someone_elses_profile() {
-    for (held_out, expected) in
-        [(2, "eval0 as eval0, eval1 as eval1, eval0 as eval1, eval1 as eval0"), (1, "eval0 as eval0, eval0 as train0")]
-    {
-        let (folder, mut seen) = (tempfile::tempdir().unwrap(), Vec::new());
-        let served = serve(folder.path(), held_out).await;
-        for _ in 0..2 * held_out {
-            let Example { id, profile, .. } = lease(&served.artifacts).await.1.example;
-            seen.push(format!("{id} as {}", profile[0].text));
-        }
-        assert_eq!(seen.join(", "), expected);
-    }
+    assert_eq!(evaluation_tasks(2).await, "eval0 as eval0, eval1 as eval1, eval0 as eval1, eval1 as eval0");
+    assert_eq!(evaluation_tasks(1).await, "eval0 as eval0, eval0 as train0");
 }
 
 #[tokio::test]
 async fn a_panic_in_a_spawned_task_ends_the_leader() {
     let folder = tempfile::tempdir().unwrap();
-    let Served { coordinator, leading, .. } = serve(folder.path(), 0).await;
-    let leader = coordinator.leader().unwrap();
-    assert!(tokio::spawn(async move { leader.read(|_| panic!("a bug")).await }).await.is_err());
-    assert!(leading.await.unwrap().to_string().contains("crashed") && coordinator.leader().is_err());
+    let server = TestServer::start(folder.path(), 0).await;
+    let leader = server.coordinator.leader().unwrap();
+    let panicking = tokio::spawn(async move { leader.read(|_| panic!("a bug")).await });
+    assert!(panicking.await.is_err());
+
+    let failure = server.leading.await.unwrap();
+    assert!(failure.to_string().contains("crashed"));
+    assert!(server.coordinator.leader().is_err());
 }
