@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use forage_core::example::Example;
 use forage_core::task::Artifact;
-use forage_data::{Shelf, ShelfEntry};
+use forage_data::{ExampleEntry, ExampleFile};
 use forage_service::artifacts::{CHUNK, Checksum, damaged};
 use futures::TryStreamExt;
 use lru::LruCache;
@@ -22,10 +22,10 @@ use crate::store::Area;
 const INDEXES_KEPT: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
 /// For each row of a data set, where it lies in the stored file and whose profile it has.
-type Index = Arc<[ShelfEntry]>;
+type Index = Arc<[ExampleEntry]>;
 
 /// Stores the examples and their index. Returns `None` if there are no examples.
-pub(crate) async fn store_dataset(blobs: &Area, examples: Shelf) -> Result<Option<Dataset>, Status> {
+pub(crate) async fn store_dataset(blobs: &Area, examples: ExampleFile) -> Result<Option<Dataset>, Status> {
     let (file, entries) = examples.into_parts();
     if entries.is_empty() {
         return Ok(None);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use forage_core::job::JobSpec;
 use forage_core::recipe::Recipe;
-use forage_data::Shelf;
+use forage_data::ExampleFile;
 use futures::future::BoxFuture;
 
 /// Checks a recipe and reads its data, or returns a message for the user. It is supplied from outside because it needs
@@ -15,9 +15,9 @@ pub type Intake = Arc<dyn Fn(Recipe) -> BoxFuture<'static, Result<Prepared, Stri
 pub struct Prepared {
     pub spec: JobSpec,
     /// The training examples.
-    pub train: Shelf,
+    pub train: ExampleFile,
     /// The held-out examples.
-    pub eval: Shelf,
+    pub eval: ExampleFile,
     /// The weights of `model.adapter`, if the recipe names one.
     pub adapter: Option<Vec<u8>>,
 }

@@ -14,7 +14,7 @@ use forage_coordinator::{Coordinator, Settings};
 use forage_core::example::{Example, Passage};
 use forage_core::task::{Artifact, Task, UpdateStats, Weights};
 use forage_core::trajectory::{Group, Trajectory, Transcript};
-use forage_data::Shelf;
+use forage_data::ExampleFile;
 use forage_proto::v1::finish_task_request::Outcome;
 use forage_proto::v1::{self, CommitUpdateRequest, FinishTaskRequest, GetBatchRequest, LeaseTaskRequest};
 use forage_service::artifacts::Artifacts;
@@ -76,8 +76,8 @@ fn prepared_job(eval_rows: usize) -> Prepared {
 }
 
 /// Examples with the ids `PREFIX0`, `PREFIX1` and so on. The text of each one's profile is its id.
-fn examples(prefix: &str, count: usize) -> Shelf {
-    let mut examples = Shelf::new().unwrap();
+fn examples(prefix: &str, count: usize) -> ExampleFile {
+    let mut examples = ExampleFile::new().unwrap();
     for index in 0..count {
         let id = format!("{prefix}{index}");
         let profile = vec![Passage { id: "0".into(), text: id.clone() }];
