@@ -5,7 +5,8 @@ use forage_core::episode::{Demonstration, Episode, EpisodeError, Need, Part, Pro
 use forage_core::example::Example;
 use forage_core::tags::Action;
 use forage_core::trajectory::{Author, Draw, Trajectory};
-use forage_model::engine::{Policy, Request, Sampling};
+use forage_model::ModelError;
+use forage_model::generator::{CompletionRequest, Generator, PolicyHandle, Sampling};
 use forage_service::metrics::Busy;
 use tokio::sync::mpsc;
 use tracing::Instrument;
@@ -25,12 +26,12 @@ pub struct Written {
     pub token: Token,
 }
 
-impl Actor {
+impl<G: Generator> Actor<G> {
     /// Answers as in an evaluation, with no scoring.
     pub async fn answer(
         &self,
         example: &Example,
-        policy: &Policy,
+        policy: &G::Policy,
         sampling: Sampling,
         live: Live,
     ) -> Result<Trajectory, ActorError> {
@@ -41,9 +42,9 @@ impl Actor {
     pub(crate) async fn play(
         &self,
         prompt: &Prompt,
-        policy: &Policy,
+        policy: &G::Policy,
         sampling: Sampling,
-        searcher: &Searcher<'_>,
+        searcher: &Searcher<'_, G>,
         live: Option<&Live>,
     ) -> Result<Trajectory, ActorError> {
         let (mut episode, mut told) = (Episode::new(&self.protocol, prompt)?, 0);
@@ -85,7 +86,7 @@ impl Actor {
         &self,
         prompt: &Prompt,
         example: &Example,
-        policy: &Policy,
+        policy: &G::Policy,
         demonstration: Demonstration,
     ) -> Result<Trajectory, ActorError> {
         let query = demonstration.query(example).filter(|_| prompt.max_searches > 0);
@@ -111,7 +112,7 @@ impl Actor {
         }
     }
 
-    async fn own_answer(&self, example: &Example, policy: &Policy) -> Result<String, ActorError> {
+    async fn own_answer(&self, example: &Example, policy: &G::Policy) -> Result<String, ActorError> {
         let codec = self.protocol.codec();
         let prompt = codec.encode_prompt(&example.question).map_err(EpisodeError::from)?;
         let max_tokens = OWN_ANSWER_TOKENS.min(self.recipe.rollout.turn_tokens);
@@ -131,24 +132,42 @@ impl Actor {
         &self,
         tokens: &[Token],
         turn: Turn,
-        policy: &Policy,
+        policy: &G::Policy,
         sampling: &Sampling,
         live: Option<&Live>,
     ) -> Result<Vec<Draw>, ActorError> {
-        let (codec, live, start) = (self.protocol.codec().clone(), live.cloned(), tokens.len());
-        let request = Request {
+        let request = CompletionRequest {
             tokens: tokens.to_vec(),
-            policy: policy.clone(),
             sampling: Sampling { allowed: turn.allowed.clone(), ..sampling.clone() },
             max_tokens: turn.max_tokens,
-            stop: Box::new(move |written| {
-                if let Some((live, (&token, before))) = live.as_ref().zip(written.split_last()) {
-                    _ = live.send(Written { position: start + before.len(), author: Author::Policy, token });
-                }
-                turn.ends_at(&*codec, written)
-            }),
+            stop: turn.stop_rules(),
         };
-        let (_busy, span) = (Busy::start(), tracing::info_span!("generate", context_tokens = tokens.len()));
-        Ok(self.engine.generate(request).instrument(span).await?.draws)
+        let _busy = Busy::start();
+        let span = tracing::info_span!("generate", context_tokens = tokens.len());
+        let complete = |stream| self.engine.complete(policy, request, self.protocol.codec(), stream).instrument(span);
+        let completion = match live {
+            None => complete(None).await?,
+            Some(live) => {
+                let (stream, drawn) = mpsc::unbounded_channel();
+                let (completion, ()) = tokio::join!(complete(Some(stream)), pass_on(drawn, tokens.len(), live));
+                completion?
+            }
+        };
+        // The learner weights each token by the version that its group names, so no other may have written it.
+        if completion.version != policy.version() {
+            let cause = format!("version {} answered a request for version {}", completion.version, policy.version());
+            return Err(ModelError::Failed(cause).into());
+        }
+        Ok(completion.draws)
+    }
+}
+
+/// Tells `live` of each token that the policy draws, until the request has ended.
+async fn pass_on(mut drawn: mpsc::UnboundedReceiver<Token>, first_position: usize, live: &Live) {
+    let mut position = first_position;
+    while let Some(token) = drawn.recv().await {
+        // A listener that has left does not stop the episode.
+        let _ = live.send(Written { position, author: Author::Policy, token });
+        position += 1;
     }
 }

@@ -24,11 +24,12 @@ pub use self::prefetch::rewrite;
 pub use self::worker::{Peers, run};
 
 /// An actor's part in one job.
-pub struct Actor {
+pub struct Actor<G = Engine> {
     pub job_id: String,
     pub recipe: Arc<Recipe>,
     pub protocol: Arc<Protocol>,
-    pub engine: Engine,
+    /// What writes the policy's tokens: any [`forage_model::generator::Generator`].
+    pub engine: G,
     pub retriever: RetrieverClient,
     pub judge: JudgeClient,
     /// By metric name.
@@ -36,7 +37,7 @@ pub struct Actor {
     pub bertscore: Option<BertScorer>,
 }
 
-impl Actor {
+impl<G> Actor<G> {
     fn call_limit(&self) -> Duration {
         Duration::from_secs(self.recipe.actor.call_seconds)
     }

@@ -65,6 +65,7 @@ impl Policies {
             Some((_, policy)) => policy.clone(),
             None => self.load(place, artifact).instrument(tracing::info_span!("load_weights", version)).await?,
         };
+        let policy = policy.with_version(*version);
         self.held[place] = Some((artifact.clone(), policy.clone()));
         Ok(policy)
     }
@@ -85,10 +86,14 @@ impl Policies {
         let shards =
             Shards::of_files(listing.sha256.as_ref(), self.mirror.tensor_files().map_err(ActorError::Coordinator)?)?;
         let (downloading, _alone) = (started.elapsed(), self.users.write().await);
-        self.held[place] = None;
+        // Writing over the old model keeps the engine's CUDA graphs valid. It cannot be had if it is the reference too.
+        let old_decoder = self.held[place].take().and_then(|(_, policy)| policy.into_decoder());
         let (started, checks) = (Instant::now(), tracing::event_enabled!(Level::DEBUG));
         let read = move || {
-            let decoder = Decoder::read(config, &shards, placement)?;
+            let decoder = match old_decoder {
+                Some(decoder) => decoder.reload(&shards)?,
+                None => Decoder::read(config, &shards, placement)?,
+            };
             let files = decoder.weight_files().take(if checks { usize::MAX } else { 0 });
             let checksums = files.map(|file| file.map(|(name, bytes)| (name, Artifact::of(&bytes))));
             Ok::<_, ModelError>((checksums.collect::<Result<Vec<_>, _>>()?, Policy::whole(decoder)))

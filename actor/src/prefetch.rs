@@ -5,17 +5,17 @@ use std::sync::Arc;
 use forage_core::episode::{Prompt, Protocol, Search};
 use forage_core::example::Example;
 use forage_core::recipe::Prefetch;
-use forage_model::engine::{Engine, Policy, Request, Sampling};
+use forage_model::generator::{CompletionRequest, Generator, Sampling};
 
 use crate::search::Searcher;
 use crate::{Actor, ActorError};
 
-impl Actor {
+impl<G: Generator> Actor<G> {
     pub(crate) async fn prompt(
         &self,
         example: &Example,
         searches: usize,
-        policy: &Policy,
+        policy: &G::Policy,
     ) -> Result<Prompt, ActorError> {
         let query = match self.recipe.rollout.prefetch {
             Prefetch::None => return Ok(self.protocol.prompt(example, searches)?),
@@ -30,20 +30,19 @@ impl Actor {
 
 /// The question as it would stand without its conversation. `None` if it has none, if that is too long, or if the
 /// model wrote nothing.
-pub async fn rewrite(
-    engine: &Engine,
+pub async fn rewrite<G: Generator>(
+    generator: &G,
     protocol: &Arc<Protocol>,
-    policy: &Policy,
+    policy: &G::Policy,
     example: &Example,
 ) -> Result<Option<String>, ActorError> {
     let Some(tokens) = protocol.rewrite_prompt(example)? else { return Ok(None) };
-    let own = protocol.clone();
-    let request = Request {
+    let request = CompletionRequest {
         tokens,
-        policy: policy.clone(),
         sampling: Sampling::greedy(),
         max_tokens: Protocol::LONGEST_REWRITE,
-        stop: Box::new(move |written| own.ends_rewrite(written)),
+        stop: Protocol::rewrite_stop_rules(),
     };
-    Ok(protocol.read_rewrite(engine.generate(request).await?.draws.into_iter().map(|draw| draw.token))?)
+    let completion = generator.complete(policy, request, protocol.codec(), None).await?;
+    Ok(protocol.read_rewrite(completion.draws.into_iter().map(|draw| draw.token))?)
 }

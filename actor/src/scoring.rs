@@ -5,6 +5,7 @@ use forage_core::example::Example;
 use forage_core::reward::{self, Opinions, Reward, RewardKind};
 use forage_core::task::{Purpose, Task};
 use forage_core::trajectory::Trajectory;
+use forage_model::generator::Generator;
 use forage_proto::v1::Attempt;
 use forage_service::grading::{self, Grader, Results};
 use forage_service::metrics::Counter;
@@ -16,7 +17,7 @@ use crate::{Actor, ActorError};
 
 const ANSWERS: Counter = Counter("answers", "Answers, by whether the judge and the reward services could score them");
 
-impl Actor {
+impl<G: Generator> Actor<G> {
     /// A trajectory that a service fails on, try after try, stays unscored, and the cause is returned. It never gets 0.
     pub(crate) async fn score(&self, task: &Task, trajectories: &mut [Trajectory]) -> Option<Status> {
         let answered: Vec<&Trajectory> = trajectories.iter().filter(|each| each.answer.is_some()).collect();

@@ -11,16 +11,16 @@ use tonic::{Code, Request, Status};
 
 use crate::{Actor, ActorError};
 
-pub(crate) struct Searcher<'a> {
-    actor: &'a Actor,
+pub(crate) struct Searcher<'a, G> {
+    actor: &'a Actor<G>,
     profile: &'a [Passage],
     scope: OnceCell<Scope>,
     /// Each profile is one replica's to index.
     affinity: Option<Affinity>,
 }
 
-impl<'a> Searcher<'a> {
-    pub fn new(actor: &'a Actor, example: &'a Example) -> Self {
+impl<'a, G> Searcher<'a, G> {
+    pub fn new(actor: &'a Actor<G>, example: &'a Example) -> Self {
         let corpus = (!actor.recipe.retrieval.is_personal()).then_some(Scope::Corpus(Corpus {}));
         let affinity =
             corpus.is_none().then(|| Affinity(hash(Vec::from_iter(example.profile.iter().map(|entry| &entry.text)))));

@@ -6,7 +6,7 @@ use forage_core::recipe::{Algorithm, Answerer};
 use forage_core::seed::Seed;
 use forage_core::task::{Purpose, Task};
 use forage_core::trajectory::{Group, NonPersonalized, Trajectory};
-use forage_model::engine::{Policy, Sampling};
+use forage_model::generator::{Generator, PolicyHandle, Sampling};
 use forage_service::telemetry;
 use futures::{StreamExt, TryStreamExt, stream};
 use tracing::Instrument;
@@ -14,8 +14,8 @@ use tracing::Instrument;
 use crate::search::Searcher;
 use crate::{Actor, ActorError};
 
-impl Actor {
-    pub async fn perform(&self, task: &Task, policy: Policy, reference: Policy) -> Result<Group, ActorError> {
+impl<G: Generator> Actor<G> {
+    pub async fn perform(&self, task: &Task, policy: G::Policy, reference: G::Policy) -> Result<Group, ActorError> {
         let (recipe, example) = (&self.recipe, &task.example);
         let [policy, reference] =
             [policy, reference].map(|each| if recipe.deterministic { each.isolated() } else { each });
@@ -87,7 +87,7 @@ impl Actor {
     async fn play_all(
         &self,
         task: &Task,
-        episodes: Vec<(&Prompt, &Policy, Sampling)>,
+        episodes: Vec<(&Prompt, &G::Policy, Sampling)>,
     ) -> Result<Vec<Trajectory>, ActorError> {
         let searcher = Searcher::new(self, &task.example);
         let at_once = if self.recipe.deterministic { 1 } else { episodes.len().max(1) };

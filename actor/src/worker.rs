@@ -8,7 +8,7 @@ use forage_core::task::Task;
 use forage_core::trajectory::Group;
 use forage_model::decoder::SharedDecoder;
 use forage_model::encoder::BertScorer;
-use forage_model::engine::Engine;
+use forage_model::engine::{Engine, EngineSettings};
 use forage_model::text::ChatTokenizer;
 use forage_proto::v1::finish_task_request::Outcome;
 use forage_proto::v1::{FinishTaskRequest, LeaseTaskRequest};
@@ -60,10 +60,12 @@ impl Shift {
         let (bertscore, (folder, decoder)) = (BertScorer::load(&duty.spec).await?, decoder.get(&duty.spec).await?);
         let prompts = Arc::new(duty.spec.prompts().map_err(EpisodeError::from)?);
         let policies = Arc::new(Mutex::new(Policies::new(&decoder, &recipe, duty.artifacts.clone())));
+        let settings =
+            EngineSettings::within(&decoder, recipe.actor.kv_cache_mb, recipe.actor.batch_tokens, recipe.model.threads);
         let actor = Actor {
             job_id: duty.job_id.clone(),
             protocol: Arc::new(Protocol::new(&recipe, prompts, Arc::new(ChatTokenizer::load(&folder)?))?),
-            engine: Engine::for_recipe(&recipe, decoder, recipe.actor.kv_cache_mb)?,
+            engine: Engine::start(decoder, settings)?,
             retriever: peers.retriever.clone(),
             judge: peers.judge.clone(),
             recipe,

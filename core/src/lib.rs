@@ -16,6 +16,7 @@ pub mod recipe;
 pub mod reward;
 pub mod seed;
 mod statistics;
+pub mod stop;
 pub mod tags;
 pub mod task;
 pub mod trajectory;

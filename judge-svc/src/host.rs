@@ -35,6 +35,8 @@ fn key(spec: &JobSpec, evaluation: bool) -> String {
         prompt,
         spec.recipe.deterministic,
         spec.recipe.model.cpu_kernel,
+        spec.recipe.model.runner,
+        spec.recipe.model.gpu_kernels,
         time_limit
     ])
     .to_string()

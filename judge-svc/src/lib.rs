@@ -15,7 +15,7 @@ use forage_core::job::JobSpec;
 use forage_core::recipe::JudgeBackend;
 use forage_model::decoder::Decoder;
 use forage_model::encoder::{Encoder, EncoderSettings};
-use forage_model::engine::Engine;
+use forage_model::engine::{Engine, EngineSettings};
 use forage_model::hub::ModelFolder;
 use forage_model::placement::Placement;
 use forage_model::text::ChatTokenizer;
@@ -94,8 +94,10 @@ impl Judge {
             return Ok(Self::Similarity(SimilarityJudge::new(settings, Encoder::load(folder, encoding).await?)));
         }
         let codec = Arc::new(ChatTokenizer::load(&folder)?);
-        let decoder = Decoder::open(folder, placement.with_cpu_kernel(recipe.model.cpu_kernel)).await?;
-        let engine = Engine::for_recipe(recipe, decoder, settings.kv_cache_mb)?;
+        let decoder = Decoder::open(folder, placement.with_kernels_of(&recipe.model)).await?;
+        let batch_tokens = recipe.judge_batch_tokens(settings);
+        let size = EngineSettings::within(&decoder, settings.kv_cache_mb, batch_tokens, recipe.model.threads);
+        let engine = Engine::start(decoder, size)?;
         ModelJudge::new(settings.verdict, deterministic, engine, codec, spec.prompts()?.into()).map(Self::Model)
     }
 

@@ -8,14 +8,16 @@ use std::sync::Arc;
 use forage_core::codec::{Codec, Token};
 use forage_core::prompts::Prompts;
 use forage_core::recipe::Verdict;
+use forage_core::stop::StopRules;
 use forage_model::ModelError;
-use forage_model::engine::{Engine, Generation, Policy, Request, Sampling};
+use forage_model::engine::Engine;
+use forage_model::generator::{Completion, CompletionRequest, Generator, PolicyHandle, Sampling};
 
 use crate::{Case, Grades, JudgeError};
 
 #[derive(Clone)]
-pub struct ModelJudge {
-    engine: Engine,
+pub struct ModelJudge<G = Engine> {
+    generator: G,
     codec: Arc<dyn Codec>,
     prompts: Arc<Prompts>,
     /// What comes before a digit, for tokenizers that give a leading space its own token.
@@ -25,11 +27,11 @@ pub struct ModelJudge {
     deterministic: bool,
 }
 
-impl ModelJudge {
+impl<G: Generator> ModelJudge<G> {
     pub fn new(
         verdict: Verdict,
         deterministic: bool,
-        engine: Engine,
+        generator: G,
         codec: Arc<dyn Codec>,
         prompts: Arc<Prompts>,
     ) -> Result<Self, JudgeError> {
@@ -39,13 +41,14 @@ impl ModelJudge {
             let token = lead_in.pop().filter(|token| !score_tokens.contains(token));
             score_tokens.push(token.ok_or(JudgeError::NoScoreTokens)?);
         }
-        Ok(Self { engine, codec, prompts, lead_in, score_tokens, verdict, deterministic })
+        Ok(Self { generator, codec, prompts, lead_in, score_tokens, verdict, deterministic })
     }
 
     pub(crate) async fn grade(&self, case: Case) -> Result<Grades, JudgeError> {
         let (responses, aspects, judge) = (case.responses.len(), case.rubric.len(), self.clone());
         let requests = tokio::task::spawn_blocking(move || judge.requests(&case)).await??;
-        let mut generations = self.engine.generate_together(requests).await.into_iter();
+        let policy = if self.deterministic { G::Policy::pretrained().isolated() } else { G::Policy::pretrained() };
+        let mut generations = self.generator.complete_all(&policy, requests, &self.codec).await.into_iter();
         if let Some(Err(error)) = generations.as_slice().iter().find(|each| matches!(each, Err(ModelError::Failed(_))))
         {
             return Err(error.clone().into());
@@ -57,25 +60,23 @@ impl ModelJudge {
         Ok((0..responses).map(grade).collect())
     }
 
-    fn requests(&self, case: &Case) -> Result<Vec<Request>, JudgeError> {
-        let policy = if self.deterministic { Policy::PRETRAINED.isolated() } else { Policy::PRETRAINED };
+    fn requests(&self, case: &Case) -> Result<Vec<CompletionRequest>, JudgeError> {
         let mut requests = Vec::new();
         for response in &case.responses {
             for aspect in &case.rubric {
                 let prompt = self.prompts.judge(&case.question, case.narrative.as_deref(), response, aspect)?;
-                requests.push(Request {
+                requests.push(CompletionRequest {
                     tokens: [self.codec.encode_prompt(&prompt)?, self.lead_in.clone()].concat(),
-                    policy: policy.clone(),
                     sampling: Sampling { allowed: Some(self.score_tokens.clone()), ..Sampling::greedy() },
                     max_tokens: 1,
-                    stop: Box::new(|_| true),
+                    stop: StopRules::default(),
                 });
             }
         }
         Ok(requests)
     }
 
-    fn read_verdict(&self, generation: &Generation) -> f64 {
+    fn read_verdict(&self, generation: &Completion) -> f64 {
         let chances = generation.choices.iter().map(|&chance| f64::from(chance)).zip([0.0, 1.0, 2.0]);
         match self.verdict {
             Verdict::Likeliest => {

@@ -1,13 +1,9 @@
 //! The LM head, run on trained positions only and a chunk at a time, so that logits never fill memory.
 
-use forage_core::codec::Token;
-use forage_model::decoder::Decoder;
-use tch::{Kind, Tensor};
+use forage_model::decoder::{Decoder, RowToScore, Scores};
+use tch::Tensor;
 
-use crate::pack::{Prediction, Target};
-
-/// Low enough that a barred token's probability is 0, and finite so that 0 × log 0 is too.
-const BARRED: f32 = -1e9;
+use crate::pack::Prediction;
 
 /// Some trained tokens under the weights being trained. Each tensor has the shape `[tokens]`.
 pub struct Scored {
@@ -20,22 +16,26 @@ pub struct Scored {
 
 pub struct Head<'a> {
     pub decoder: &'a Decoder,
-    /// The sampler's.
+    /// The temperature that the tokens were sampled at.
     pub temperature: f64,
+    /// How many positions' logits exist at a time.
     pub chunk: usize,
 }
 
 impl Head<'_> {
-    /// The log-probability of every target, with no gradient.
+    /// The log-probability of every target, with no gradient. `hidden` is the last layer's output.
     pub fn logprobs(&self, hidden: &Tensor, predictions: &[Prediction]) -> Tensor {
         let _no_grad = tch::no_grad_guard();
-        let chunks = predictions.chunks(self.chunk).map(|chunk| {
-            self.of_targets(&self.distributions(&hidden.index_select(0, &self.rows(chunk)), chunk), chunk)
-        });
-        Tensor::cat(&chunks.collect::<Vec<_>>(), 0)
+        let mut logprobs = Vec::new();
+        for chunk in predictions.chunks(self.chunk) {
+            logprobs.push(self.score(&hidden.index_select(0, &self.rows(chunk)), chunk).logprobs);
+        }
+        Tensor::cat(&logprobs, 0)
     }
 
     /// The gradient at `hidden` of the sum of `loss` over the chunks.
+    ///
+    /// Each chunk goes forward and back before the next one starts, so that its logits can be freed.
     pub fn backward(
         &self,
         hidden: &Tensor,
@@ -47,7 +47,10 @@ impl Head<'_> {
         for chunk in predictions.chunks(self.chunk) {
             let rows = self.rows(chunk);
             let input = hidden.index_select(0, &rows).set_requires_grad(true);
-            loss(&self.score(&input, chunk)).backward();
+            let Scores { logprobs, entropies } = self.score(&input, chunk);
+            let targets = chunk.iter().flat_map(|prediction| &prediction.targets);
+            let index = self.decoder.placement.indices(targets.map(|target| target.index));
+            loss(&Scored { logprob: logprobs, entropy: entropies, index }).backward();
             gradient = gradient.index_add_(0, &rows, &input.grad());
         }
         gradient
@@ -57,45 +60,13 @@ impl Head<'_> {
         self.decoder.placement.indices(chunk.iter().map(|prediction| prediction.row))
     }
 
-    fn score(&self, hidden: &Tensor, chunk: &[Prediction]) -> Scored {
-        let (placement, distributions) = (self.decoder.placement, self.distributions(hidden, chunk));
-        let entropies = -(distributions.exp() * &distributions).sum_dim_intlist(1, false, Kind::Float);
-        Scored {
-            logprob: self.of_targets(&distributions, chunk),
-            entropy: entropies.index_select(0, &placement.indices(targets(chunk).map(|(row, _)| row))),
-            index: placement.indices(targets(chunk).map(|(_, target)| target.index)),
+    /// Each distribution is normalised over the same allowed tokens as the sampler's was.
+    fn score(&self, hidden: &Tensor, chunk: &[Prediction]) -> Scores {
+        let mut rows = Vec::new();
+        for prediction in chunk {
+            let targets = prediction.targets.iter().map(|target| target.token).collect();
+            rows.push(RowToScore { allowed: prediction.allowed, targets });
         }
+        self.decoder.score(hidden, &rows, self.temperature)
     }
-
-    fn of_targets(&self, distributions: &Tensor, chunk: &[Prediction]) -> Tensor {
-        let cells = targets(chunk).map(|(row, target)| self.cell(row, target.token));
-        distributions.view(-1).index_select(0, &self.decoder.placement.indices(cells))
-    }
-
-    fn cell(&self, row: usize, token: Token) -> usize {
-        row * self.decoder.config.vocabulary as usize + token as usize
-    }
-
-    /// `[rows, vocabulary]` log-probabilities, each over the same allowed set as the sampler's.
-    fn distributions(&self, hidden: &Tensor, chunk: &[Prediction]) -> Tensor {
-        let placement = self.decoder.placement;
-        let mut logits = self.decoder.logits(hidden);
-        if self.temperature != 1.0 {
-            logits /= self.temperature;
-        }
-        if chunk.iter().any(|prediction| prediction.allowed.is_some()) {
-            let closed = chunk.iter().map(|each| if each.allowed.is_some() { BARRED } else { 0.0 });
-            let open = chunk.iter().enumerate().flat_map(|(row, each)| {
-                each.allowed.unwrap_or_default().iter().map(move |&token| self.cell(row, token))
-            });
-            let mask = placement.floats(closed).unsqueeze(1).expand_as(&logits).contiguous();
-            logits += mask.view(-1).index_fill_(0, &placement.indices(open), 0.0).view_as(&mask);
-        }
-        logits.log_softmax(1, Kind::Float)
-    }
-}
-
-/// Each target, with its prediction's place in the chunk.
-fn targets<'a>(chunk: &'a [Prediction]) -> impl Iterator<Item = (usize, &'a Target)> {
-    chunk.iter().enumerate().flat_map(|(row, each)| each.targets.iter().map(move |target| (row, target)))
 }

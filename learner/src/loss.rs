@@ -1,14 +1,12 @@
 //! Losses per trained token. Every tensor here has the shape `[tokens]`.
 
-use forage_core::recipe::{Algorithm, Train};
+use forage_core::recipe::{Algorithm, ImportanceWeights, Train};
 use tch::Tensor;
 
 use crate::head::Scored;
 
 /// Keeps `exp` and its gradient finite.
 const LARGEST_LOG_RATIO: f64 = 20.0;
-/// The cap on a stale token's importance weight.
-const LARGEST_WEIGHT: f64 = 2.0;
 
 /// What the loss knows of each token, besides its log-probability under the weights being trained.
 pub struct Evidence {
@@ -43,32 +41,51 @@ pub struct TokenLoss {
     pub gap: Tensor,
 }
 
-/// The clipped surrogate with a dual clip, weighted for staleness, less the entropy bonus. GRPO adds the k3 estimate
-/// of the KL to the reference, which PPO has already put in the reward.
-pub fn clipped_surrogate(Scored { logprob, entropy, .. }: &Scored, evidence: &Evidence, train: &Train) -> TokenLoss {
-    let Evidence { advantage, old_logprob, sampler_logprob, on_policy, reference_logprob } = evidence;
-    let old_logprob = old_logprob.as_ref().unwrap_or(logprob).detach();
+/// PPO's clipped surrogate with a dual clip, times an importance weight, less the entropy bonus.
+///
+/// GRPO adds the KL to the reference, which PPO has already put in the reward. `train.importance_weights` must have been
+/// decided by [`forage_core::recipe::Recipe::importance_weights`]: `auto` counts as `stale` here.
+pub fn clipped_surrogate(scored: &Scored, evidence: &Evidence, train: &Train) -> TokenLoss {
+    let Scored { logprob, entropy, .. } = scored;
+    let Evidence { advantage, sampler_logprob, on_policy, .. } = evidence;
+    let old_logprob = evidence.old_logprob.as_ref().unwrap_or(logprob).detach();
+
     let ratio = log_ratio(logprob, &old_logprob).exp();
-    let capped =
-        ratio.clamp_max(1.0 + train.clip).where_self(&advantage.ge(0), &ratio.clamp(1.0 - train.clip, train.dual_clip));
-    let drift = log_ratio(&old_logprob, sampler_logprob);
-    let weight = (&drift * (1.0_f64 - on_policy)).exp().clamp_max(LARGEST_WEIGHT);
-    let kl = reference_logprob.as_ref().map_or_else(
-        || logprob.zeros_like(),
-        |reference| {
-            let log_ratio = log_ratio(reference, logprob);
-            log_ratio.expm1() - log_ratio
-        },
-    );
-    let mut loss = -weight * &capped * advantage;
+    let ratio_if_good = ratio.clamp_max(1.0 + train.clip);
+    let ratio_if_bad = ratio.clamp(1.0 - train.clip, train.dual_clip);
+    let clipped_ratio = ratio_if_good.where_self(&advantage.ge(0), &ratio_if_bad);
+
+    // The sampler differs from π_old where its weights were older, and in bf16 also by rounding.
+    let sampler_log_ratio = log_ratio(&old_logprob, sampler_logprob);
+    let log_weight = match train.importance_weights {
+        ImportanceWeights::All => sampler_log_ratio.shallow_clone(),
+        ImportanceWeights::Stale | ImportanceWeights::Auto => &sampler_log_ratio * (1.0_f64 - on_policy),
+    };
+    let importance_weight = log_weight.exp().clamp_max(train.importance_cap);
+    let mut loss = -importance_weight * &clipped_ratio * advantage;
+
+    let kl = match &evidence.reference_logprob {
+        Some(reference_logprob) => kl_estimate(&log_ratio(reference_logprob, logprob)),
+        None => logprob.zeros_like(),
+    };
     if train.algorithm == Algorithm::Grpo {
         loss += &kl * train.kl;
     }
-    // Its backward goes over the whole vocabulary, so a weight of 0 must not pay for it.
     if train.entropy > 0.0 {
         loss -= entropy * train.entropy;
     }
-    TokenLoss { loss, kl, clipped: capped.ne_tensor(&ratio), gap: drift.abs() * on_policy }
+    TokenLoss { loss, kl, clipped: clipped_ratio.ne_tensor(&ratio), gap: sampler_log_ratio.abs() * on_policy }
+}
+
+/// Each token's estimate of the KL from the sampler to π_old. It is 0 for stale tokens.
+pub(crate) fn sampler_kl(scored: &Scored, evidence: &Evidence) -> Tensor {
+    let old_logprob = evidence.old_logprob.as_ref().unwrap_or(&scored.logprob).detach();
+    kl_estimate(&log_ratio(&old_logprob, &evidence.sampler_logprob)) * &evidence.on_policy
+}
+
+/// The k3 estimate of KL(p ‖ q), from log(q / p) at a token that was drawn from p. It is never negative.
+fn kl_estimate(log_ratio: &Tensor) -> Tensor {
+    log_ratio.expm1() - log_ratio
 }
 
 /// Supervised learning.

@@ -66,6 +66,10 @@ pub(crate) fn report(job_id: &str, recipe: &Recipe, version: u32, groups: &[Grou
         (LOGPROB_GAP, Some(stats.logprob_gap_max)),
         (SAMPLER_KL, stats.sampler_kl),
     ];
+    // An old value would keep its alert firing, or keep it quiet, through steps that have no on-policy token.
+    if stats.sampler_kl.is_none() {
+        SAMPLER_KL.clear();
+    }
     for (gauge, value) in gauges {
         // A gauge that this step has no value for is left as it was.
         if let Some(value) = value {

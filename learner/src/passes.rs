@@ -22,7 +22,7 @@ impl<'a> Tape<'a> {
     pub fn forward(body: &'a Body, batch: &MicroBatch, activation_bytes: usize) -> Self {
         let (decoder, config) = (&body.decoder, &body.decoder.config);
         let layer_bytes = batch.tokens.len()
-            * config.activations_per_token(decoder.placement.uses_kernel())
+            * config.activations_per_token(decoder.placement.uses_kernel() && decoder.placement.is_fused())
             * decoder.placement.kind.elt_size_in_bytes();
         let first_kept = config.layers.saturating_sub(activation_bytes / layer_bytes);
 

@@ -55,7 +55,7 @@ impl Team {
         if ranks.is_first() {
             send(ranks, &Order::Start(spec.clone().into()));
         }
-        let loaded = decoder.get_for_learner(spec).await.and_then(|(base, decoder)| {
+        let loaded = decoder.get_on(spec, spec.recipe.learner_base_device()).await.and_then(|(base, decoder)| {
             Ok((guarded(|| Trainer::among(ranks.clone(), spec.recipe.clone().into(), decoder))?, base))
         });
         ranks.agree(loaded).map(|(trainer, base)| Self { ranks: ranks.clone(), trainer, base })

@@ -2,13 +2,12 @@
 
 #define USE_C10D_GLOO
 #include <dlfcn.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
 
+#include "embedded.h"
 #include "errors.h"
 
 namespace {
@@ -43,11 +42,7 @@ c10::intrusive_ptr<c10d::Work> start(c10d::Backend& backend, Operation operation
 }
 
 CreateNccl load_nccl(const char* library, size_t size) {
-  const int file = memfd_create("forage-nccl", MFD_CLOEXEC);
-  TORCH_CHECK(file >= 0 && write(file, library, size) == static_cast<ssize_t>(size), "cannot load the NCCL shim");
-  void* handle = dlopen(("/proc/self/fd/" + std::to_string(file)).c_str(), RTLD_NOW);
-  TORCH_CHECK(handle, dlerror());
-  return reinterpret_cast<CreateNccl>(dlsym(handle, "forage_create_nccl"));
+  return reinterpret_cast<CreateNccl>(dlsym(load_embedded(library, size), "forage_create_nccl"));
 }
 
 }  // namespace

@@ -1,9 +1,10 @@
-// The parts of libtorch that tch does not reach. src/shim/mod.rs is the only caller.
+// The parts of libtorch that tch does not reach. src/shim has the only callers.
 
 #include <ATen/Parallel.h>
 #include <ATen/core/Tensor.h>
 #include <ATen/ops/_flash_attention_forward.h>
-#include <ATen/record_function.h>
+#include <ATen/ops/empty.h>
+#include <ATen/ops/mm.h>
 #include <dlfcn.h>
 #include <omp.h>
 #include <torch/csrc/autograd/autograd.h>
@@ -11,25 +12,17 @@
 
 #include <climits>
 #include <cstdlib>
+#include <cstring>
 #include <utility>
 
 #ifdef __GLIBC__
 #include <malloc.h>
 #endif
 
+#include "embedded.h"
 #include "errors.h"
 
 namespace {
-
-thread_local int64_t call_depth = 0;
-thread_local int64_t call_count = 0;
-
-std::unique_ptr<at::ObserverContext> enter_call(const at::RecordFunction&) {
-  if (call_depth++ == 0) ++call_count;
-  return nullptr;
-}
-
-void leave_call(const at::RecordFunction&, at::ObserverContext*) { --call_depth; }
 
 using torch::autograd::variable_list;
 using GoBack = void (*)(const void* context, at::Tensor* upstream, variable_list* gradients);
@@ -93,6 +86,29 @@ at::Tensor* forage_flash_attention(const at::Tensor* query, const at::Tensor* ke
   });
 }
 
+at::Tensor* forage_multiply_into_f32(const at::Tensor* left, const at::Tensor* right) {
+  return caught([&] { return new at::Tensor(at::mm(*left, *right, at::kFloat)); });
+}
+
+// A copy from pinned memory does not wait for the GPU. libtorch keeps that memory until the copy has happened.
+bool forage_upload(const void* values, int64_t count, const at::Tensor* buffer) {
+  return caught([&] {
+    const auto host = at::empty({count}, at::TensorOptions(buffer->scalar_type()).pinned_memory(buffer->is_cuda()));
+    if (count > 0) std::memcpy(host.mutable_data_ptr(), values, host.nbytes());
+    buffer->narrow(0, 0, count).copy_(host, /*non_blocking=*/true);
+    return true;
+  });
+}
+
+bool forage_download(const at::Tensor* source, void* values) {
+  return caught([&] {
+    const auto host = at::empty(source->sizes(), at::TensorOptions(source->scalar_type()).pinned_memory(source->is_cuda()));
+    host.copy_(*source);
+    if (host.numel() > 0) std::memcpy(values, host.const_data_ptr(), host.nbytes());
+    return true;
+  });
+}
+
 bool forage_backward(const at::Tensor* output, const at::Tensor* gradient) {
   return caught([&] { return torch::autograd::backward({*output}, {*gradient}), true; });
 }
@@ -101,28 +117,14 @@ at::Tensor* forage_take_gradient(const at::Tensor* leaf) {
   return leaf->grad().defined() ? new at::Tensor(std::exchange(leaf->mutable_grad(), at::Tensor())) : nullptr;
 }
 
+void* forage_load_embedded(const char* library, size_t size) {
+  return caught([&] { return load_embedded(library, size); });
+}
+
 bool forage_load_cuda() {
   if (dlopen("libtorch_cuda.so", RTLD_NOW | RTLD_GLOBAL)) return true;
   last_error = dlerror();
   return false;
-}
-
-void* forage_enter_scope(const char* name) {
-  auto* scope = new at::RecordFunction(at::RecordScope::USER_SCOPE);
-  if (scope->isActive()) scope->before(name);
-  return scope;
-}
-
-void forage_leave_scope(void* scope) { delete static_cast<at::RecordFunction*>(scope); }
-
-uint64_t forage_start_counting() {
-  call_count = 0;
-  return at::addThreadLocalCallback(at::RecordFunctionCallback(enter_call, leave_call));
-}
-
-int64_t forage_stop_counting(uint64_t handle) {
-  at::removeCallback(handle);
-  return call_count;
 }
 
 void forage_keep_freed_memory() {

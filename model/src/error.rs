@@ -1,4 +1,8 @@
+//! The crate's error, and how a panic in libtorch becomes one.
+
 use std::path::{Path, PathBuf};
+
+use forage_core::panics;
 
 pub type Result<T> = std::result::Result<T, ModelError>;
 
@@ -18,7 +22,7 @@ pub enum ModelError {
 }
 
 /// In the words of libtorch's CUDA and CPU allocators.
-pub(crate) fn says_out_of_memory(message: &str) -> bool {
+fn says_out_of_memory(message: &str) -> bool {
     ["out of memory", "can't allocate memory", "ALLOC_FAILED", "bad_alloc"].iter().any(|sign| message.contains(sign))
 }
 
@@ -36,4 +40,11 @@ impl From<tch::TchError> for ModelError {
     fn from(error: tch::TchError) -> Self {
         Self::Failed(error.to_string())
     }
+}
+
+/// Turns a panic in tch, which is how it reports running out of memory, into an error.
+pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
+    // Printing a backtrace takes memory, and the standard library deadlocks if there is none.
+    panics::catch(says_out_of_memory, work)
+        .unwrap_or_else(|message| Err(ModelError::Failed(message.lines().next().unwrap_or("a panic").to_owned())))
 }

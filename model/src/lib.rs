@@ -1,16 +1,26 @@
 //! Transformers on libtorch: loading, LoRA, an inference engine and a text encoder. Nothing here knows RL or gRPC.
+//!
+//! From the top down: [`generator`] is what actors and judges call. [`engine`] implements it, by scheduling requests
+//! into steps. `runner` computes a step with the named operations of [`ops`], on the weights of a [`decoder`].
 
 pub mod attention;
 pub mod decoder;
 pub mod encoder;
 pub mod engine;
 mod error;
+mod first_release;
+pub mod generator;
+pub mod gpu;
 pub mod hub;
 mod kernel;
+pub mod ops;
 pub mod peak;
 pub mod placement;
 pub mod ranks;
+mod restriction;
+mod runner;
 pub mod shim;
+mod staging;
 pub mod tensors;
 pub mod text;
 pub mod thread;

@@ -2,9 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use forage_core::panics;
-
-use crate::error::says_out_of_memory;
+pub use crate::error::guarded;
 use crate::{ModelError, Result, shim};
 
 /// Starts a thread whose tensor operations use `cores` cores, or all of them for 0.
@@ -13,8 +11,10 @@ pub fn spawn(name: &str, cores: usize, work: impl FnOnce() + Send + 'static) -> 
         use_cores(cores);
         work();
     };
-    let started = std::thread::Builder::new().name(name.to_owned()).spawn(run);
-    started.map(drop).map_err(|error| ModelError::Failed(error.to_string()))
+    match std::thread::Builder::new().name(name.to_owned()).spawn(run) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(ModelError::Failed(error.to_string())),
+    }
 }
 
 /// Runs `work` to its end on a new thread.
@@ -28,11 +28,14 @@ where
     E: From<ModelError> + Send + 'static,
 {
     let (reply, outcome) = tokio::sync::oneshot::channel();
-    spawn(name, cores, move || drop(reply.send(guarded(|| Ok(work())))))?;
+    spawn(name, cores, move || {
+        // The caller may have stopped waiting.
+        let _ = reply.send(guarded(|| Ok(work())));
+    })?;
     outcome.await.map_err(stopped)??
 }
 
-/// For the calling thread.
+/// Sets how many cores the calling thread's tensor operations use. 0 means all of them.
 pub fn use_cores(cores: usize) {
     static SETTING: Mutex<()> = Mutex::new(());
     let _alone = SETTING.lock().unwrap_or_else(PoisonError::into_inner);
@@ -45,13 +48,7 @@ pub fn use_cores(cores: usize) {
     tch::set_num_threads(if cores == 0 { all } else { cores } as i32);
 }
 
-/// Turns a panic in tch, which is how it reports running out of memory, into an error.
-pub fn guarded<T>(work: impl FnOnce() -> Result<T>) -> Result<T> {
-    // Printing a backtrace takes memory, and the standard library deadlocks if there is none.
-    panics::catch(says_out_of_memory, work)
-        .unwrap_or_else(|message| Err(ModelError::Failed(message.lines().next().unwrap_or("a panic").to_owned())))
-}
-
+/// The error for a reply that never came.
 pub(crate) fn stopped<Cause>(_: Cause) -> ModelError {
     ModelError::Failed("its thread has stopped".into())
 }

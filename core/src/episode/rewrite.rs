@@ -4,6 +4,7 @@ use super::error::EpisodeError;
 use super::protocol::Protocol;
 use crate::codec::Token;
 use crate::example::Example;
+use crate::stop::StopRules;
 
 impl Protocol {
     /// The most tokens that a model may generate for a rewrite.
@@ -23,12 +24,14 @@ impl Protocol {
         Ok(None)
     }
 
-    /// Whether generation stops after the `written` tokens. A rewrite ends with its first line.
+    /// A rewrite ends with its first line.
+    pub fn rewrite_stop_rules() -> StopRules {
+        StopRules { at_end_token: true, at_texts: Vec::new(), after_first_line: true }
+    }
+
+    /// Whether a rewrite stops after the `written` tokens.
     pub fn ends_rewrite(&self, written: &[Token]) -> bool {
-        if written.last().is_some_and(|&token| self.codec.is_end(token)) {
-            return true;
-        }
-        self.codec.decode(written).is_ok_and(|text| text.trim_start().contains('\n'))
+        Self::rewrite_stop_rules().are_met(&*self.codec, written)
     }
 
     /// The first line that the model wrote, or `None` if it wrote nothing.

@@ -1,6 +1,7 @@
 //! An episode's request for tokens from the policy, and the rule for when generation stops.
 
 use crate::codec::{Codec, Token};
+use crate::stop::StopRules;
 
 /// A guided policy ends its text by starting a closing tag. The environment writes the rest of the tag.
 pub(super) const CLOSING_TAG_START: &str = "</";
@@ -32,19 +33,12 @@ pub enum Part {
 }
 
 impl Turn {
+    pub fn stop_rules(&self) -> StopRules {
+        StopRules { at_end_token: true, at_texts: self.stop_texts.clone(), after_first_line: false }
+    }
+
     /// Whether generation stops after `tokens`, which are all that the policy has written for this request.
-    ///
-    /// Stop texts are matched on decoded text, so it does not matter how they are split into tokens.
     pub fn ends_at(&self, codec: &dyn Codec, tokens: &[Token]) -> bool {
-        if tokens.last().is_some_and(|&token| codec.is_end(token)) {
-            return true;
-        }
-        // A stop text spans at most one token for each of its bytes, so older tokens need no decoding.
-        let longest_stop = self.stop_texts.iter().map(String::len).max().unwrap_or(0);
-        let recent_tokens = &tokens[tokens.len().saturating_sub(longest_stop)..];
-        match codec.decode(recent_tokens) {
-            Ok(text) => self.stop_texts.iter().any(|stop| text.contains(stop)),
-            Err(_) => false,
-        }
+        self.stop_rules().are_met(codec, tokens)
     }
 }

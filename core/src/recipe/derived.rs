@@ -45,6 +45,11 @@ impl Recipe {
         }
     }
 
+    /// Where the learner keeps the pretrained model. With `learner.offload`, that is the host.
+    pub fn learner_base_device(&self) -> &str {
+        if self.learner.offload { "cpu" } else { &self.model.device }
+    }
+
     /// The most tokens in one step of this judge's engine.
     pub fn judge_batch_tokens(&self, judge: &Judge) -> usize {
         judge.batch_tokens.unwrap_or(self.actor.batch_tokens)

@@ -12,6 +12,7 @@ use forage_core::task::UpdateStats;
 use forage_core::trajectory::Group;
 use forage_model::Result;
 use forage_model::decoder::Decoder;
+use forage_model::gpu::{self, Workload};
 use forage_model::placement::Placement;
 use forage_model::ranks::Ranks;
 use tch::{Device, Tensor};
@@ -25,7 +26,7 @@ use crate::head::Head;
 use crate::loss::Evidence;
 use crate::optimizer::StepSettings;
 use crate::pack::Sample;
-use crate::policy::PolicyObjective;
+use crate::policy::{PolicyObjective, StepStats};
 
 pub struct Trainer {
     recipe: Arc<Recipe>,
@@ -57,14 +58,22 @@ impl Trainer {
     }
 
     /// With `learner.offload`, `base` should be on the host. It makes no collective call.
-    pub fn among(ranks: Ranks, recipe: Arc<Recipe>, base: Decoder) -> Result<Self> {
+    pub fn among(ranks: Ranks, recipe: Arc<Recipe>, mut base: Decoder) -> Result<Self> {
         let placement = if recipe.learner.offload { Placement::of(&recipe.model)? } else { base.placement };
+        let mut policy = Body::policy(&recipe, &base, placement)?;
+        // On a GPU this checks the kernels. It takes the policy, because with offloading `base` is on the host.
+        let checked = gpu::choose_placement(&policy.decoder, Workload::Training)?;
+        let placement = checked.with_cpu_kernel(placement.uses_kernel());
+        policy.decoder.placement = checked;
+        if !recipe.learner.offload {
+            base.placement = placement;
+        }
         let train = |body| {
             let mut trainee = Trainee::new(body, ranks.clone());
             trainee.move_to(base.placement.device);
             trainee
         };
-        let policy = train(Body::policy(&recipe, &base, placement)?);
+        let policy = train(policy);
         let critic = (recipe.train.algorithm == Algorithm::Ppo).then(|| Body::critic(&recipe, &base, placement));
         let critic = critic.transpose()?.map(train);
         let dealer = Dealer::new(ranks, recipe.learner.clone());
@@ -111,7 +120,7 @@ impl Trainer {
     pub fn gradient(&mut self, version: u32, groups: &[Group]) -> Result<UpdateStats> {
         let batch = Batch::new(groups, &self.recipe, version, 1, &self.policy.body.decoder)?;
         let prepared = self.prepare(version, &batch, false)?;
-        Ok(self.step(&batch.mini_batches.concat(), prepared.as_ref(), None)?.unwrap_or_default())
+        Ok(self.step(&batch.mini_batches.concat(), prepared.as_ref(), None)?.unwrap_or_default().stats)
     }
 
     fn freeze_reference(&mut self) -> Result<()> {
@@ -183,7 +192,7 @@ impl Trainer {
         mini_batch: &[Sample],
         prepared: Option<&Prepared>,
         version: Option<u32>,
-    ) -> Result<Option<UpdateStats>> {
+    ) -> Result<Option<StepStats>> {
         let (recipe, placement, tokens) = (self.recipe.clone(), self.placement, count_targets(mini_batch));
         let (weight_decay, max_grad_norm) = (recipe.train.weight_decay, recipe.train.max_grad_norm);
         let apply = |trainee: &mut Trainee, rate: fn(&Recipe, u32) -> f64| match version {
@@ -196,7 +205,8 @@ impl Trainer {
         self.stage(Model::Policy);
         let start =
             |chunk| PolicyObjective::new(&recipe, prepared.map(|each| &each.evidence), chunk, tokens, placement);
-        let mut stats = self.dealer.descend(&mut self.policy, mini_batch, start)?.stats(&self.dealer.ranks);
+        let objective = self.dealer.descend(&mut self.policy, mini_batch, start)?;
+        let StepStats { mut stats, on_policy_tokens } = objective.stats(&self.dealer.ranks);
         let mut grad_norm = apply(&mut self.policy, Recipe::learning_rate);
 
         let forecast = prepared.and_then(|each| each.forecast.as_ref()).inspect(|_| self.stage(Model::Critic));
@@ -207,13 +217,14 @@ impl Trainer {
             stats.value_loss = Some(self.dealer.ranks.sum(loss).double_value(&[0]));
             grad_norm = apply(critic, Recipe::critic_learning_rate).and(grad_norm);
         }
-        Ok(grad_norm.map(|grad_norm| UpdateStats { grad_norm, ..stats }).filter(UpdateStats::is_finite))
+        let stats = grad_norm.map(|grad_norm| UpdateStats { grad_norm, ..stats }).filter(UpdateStats::is_finite);
+        Ok(stats.map(|stats| StepStats { stats, on_policy_tokens }))
     }
 }
 
 /// Combines an update's optimizer steps, of which the skipped ones are `None`.
-fn summarize(steps: &[Option<UpdateStats>]) -> UpdateStats {
-    let taken: Vec<&UpdateStats> = steps.iter().flatten().collect();
+fn summarize(steps: &[Option<StepStats>]) -> UpdateStats {
+    let taken: Vec<&UpdateStats> = steps.iter().flatten().map(|step| &step.stats).collect();
     let tokens: u64 = taken.iter().map(|step| step.trained_tokens).sum();
     let mean = |value: fn(&UpdateStats) -> f64| {
         taken.iter().fold(0.0, |sum, step| sum + value(step) * step.trained_tokens as f64 / tokens as f64)
@@ -229,7 +240,21 @@ fn summarize(steps: &[Option<UpdateStats>]) -> UpdateStats {
             .iter()
             .any(|step| step.value_loss.is_some())
             .then(|| mean(|step| step.value_loss.unwrap_or_default())),
+        sampler_kl: mean_sampler_kl(steps),
         skipped_steps: (steps.len() - taken.len()) as u32,
         ..UpdateStats::default()
     }
+}
+
+/// `None` if no step had an on-policy token.
+fn mean_sampler_kl(steps: &[Option<StepStats>]) -> Option<f64> {
+    let mut sum = 0.0;
+    let mut tokens = 0.0;
+    for step in steps.iter().flatten() {
+        if let Some(sampler_kl) = step.stats.sampler_kl {
+            sum += sampler_kl * step.on_policy_tokens;
+            tokens += step.on_policy_tokens;
+        }
+    }
+    if tokens > 0.0 { Some(sum / tokens) } else { None }
 }

@@ -1,14 +1,20 @@
-//! A decoder's shape, from its config.json.
+//! A decoder's shape and architecture, from its config.json.
 
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use super::projections::Linears;
 use super::rope::Rope;
 use crate::Result;
 use crate::hub::{CONFIG, ModelFolder};
+use crate::ops::Activation;
 
 /// Set in a config.json, it makes the weights random. The folder then needs none.
 pub const RANDOM_WEIGHTS: &str = "random_weights";
+
+const DEFAULT_ROPE_THETA: f64 = 10_000.0;
+/// Unless its config says otherwise, every sixth layer of Gemma 3 attends to all earlier tokens.
+const DEFAULT_WINDOW_PATTERN: usize = 6;
 
 #[derive(Clone, Debug)]
 pub struct DecoderConfig {
@@ -19,37 +25,43 @@ pub struct DecoderConfig {
     pub heads: i64,
     pub kv_heads: i64,
     pub head_dim: i64,
+    /// The longest sequence that the model was made for.
     pub context: usize,
-    pub(super) norm_epsilon: f64,
+    /// Whether the LM head is the embedding matrix.
     pub tied_head: bool,
-    /// For each group of [`Self::projections`].
-    pub(super) biases: [bool; 4],
+    pub(super) norm_epsilon: f64,
+    pub(super) biases: Linears<bool>,
     pub(super) is_random: bool,
     pub(super) family: Family,
-    /// Beyond attention's own 1/√head_dim.
+    /// What the queries are multiplied by, beyond attention's own 1/√head_dim.
     pub(super) query_scale: f64,
     /// Where transformers puts the text model, which PEFT's names follow.
     pub(super) modules: &'static str,
-    pub(super) reaches: Vec<Reach>,
-    pub(super) reach_of_layer: Vec<usize>,
+    /// Gemma 3 has two, for full and for sliding attention. The other families have one.
+    pub(crate) layer_types: Vec<LayerType>,
+    /// For each layer, its index in `layer_types`.
+    pub(crate) type_of_layer: Vec<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Family {
     /// Also Qwen2, which differs only in its biases.
     Llama,
+    /// Adds a norm on each head of the queries and keys.
     Qwen3,
+    /// Has Qwen3's norms, and also norms after attention and the MLP, GELU, and sliding windows.
     Gemma3,
 }
 
 /// How a layer sees earlier tokens.
 #[derive(Clone, Debug)]
-pub(super) struct Reach {
+pub(crate) struct LayerType {
     pub rope: Rope,
-    /// The most tokens that it attends to, its own included.
+    /// The most tokens that a token attends to, its own included.
     pub window: Option<usize>,
 }
 
+/// The keys of config.json that Forage reads.
 #[derive(Deserialize)]
 struct Stored {
     vocab_size: u32,
@@ -77,7 +89,7 @@ struct Stored {
     #[serde(default)]
     random_weights: bool,
     use_sliding_window: Option<bool>,
-    /// This and the rest are Gemma's.
+    // The rest are Gemma's.
     hidden_activation: Option<String>,
     query_pre_attn_scalar: Option<f64>,
     rope_local_base_freq: Option<f64>,
@@ -89,88 +101,131 @@ struct Stored {
     attn_logit_softcapping: Option<f64>,
 }
 
+/// The name of a feature that Forage does not have.
+type Unsupported = String;
+
 impl DecoderConfig {
     pub fn load(folder: &ModelFolder) -> Result<Self> {
         let model_type = folder.model_type(&["llama", "qwen2", "qwen3", "gemma3", "gemma3_text"])?;
-        let (family, settings) = match (model_type.as_str(), folder.json(CONFIG)?) {
-            ("llama" | "qwen2", settings) => (Family::Llama, settings),
-            ("qwen3", settings) => (Family::Qwen3, settings),
-            (_, settings) => (Family::Gemma3, with_gemma_defaults(&settings)),
+        let family = match model_type.as_str() {
+            "llama" | "qwen2" => Family::Llama,
+            "qwen3" => Family::Qwen3,
+            _ => Family::Gemma3,
         };
+        let mut settings = folder.json(CONFIG)?;
+        if family == Family::Gemma3 {
+            settings = with_gemma_defaults(&settings);
+        }
         let stored: Stored = serde_json::from_value(settings).map_err(|cause| folder.error(CONFIG, cause))?;
-        let reaches = stored.check_support(family).and_then(|()| stored.reaches(family));
-        let (reaches, reach_of_layer) =
-            reaches.map_err(|feature| folder.error(CONFIG, format!("unsupported architecture: {feature}")))?;
-        let (hidden, heads) = (i64::from(stored.hidden_size), i64::from(stored.num_attention_heads));
+        let refuse = |feature: Unsupported| folder.error(CONFIG, format!("unsupported architecture: {feature}"));
+        stored.check_support(family).map_err(refuse)?;
+
+        let hidden = i64::from(stored.hidden_size);
+        let heads = i64::from(stored.num_attention_heads);
+        let layers = usize::from(stored.num_hidden_layers);
         let config = Self {
             vocabulary: stored.vocab_size.into(),
             hidden,
             intermediate: stored.intermediate_size.into(),
-            layers: stored.num_hidden_layers.into(),
+            layers,
             heads,
             kv_heads: stored.num_key_value_heads.map_or(heads, i64::from),
             head_dim: stored.head_dim.map_or(hidden / heads.max(1), i64::from),
             context: stored.max_position_embeddings,
-            norm_epsilon: stored.rms_norm_eps,
-            query_scale: stored
-                .head_dim
-                .zip(stored.query_pre_attn_scalar)
-                .map_or(1.0, |(dim, scalar)| (f64::from(dim) / scalar).sqrt()),
-            modules: if model_type == "gemma3" { "model.language_model" } else { "model" },
-            family,
-            reaches,
-            reach_of_layer,
             tied_head: stored.tie_word_embeddings,
-            biases: match model_type.as_str() {
-                "qwen2" => [true, false, false, false],
-                _ => [stored.attention_bias, stored.attention_bias, stored.mlp_bias, stored.mlp_bias],
-            },
+            norm_epsilon: stored.rms_norm_eps,
+            biases: stored.biases(&model_type),
             is_random: stored.random_weights,
+            family,
+            query_scale: stored.query_scale(),
+            modules: if model_type == "gemma3" { "model.language_model" } else { "model" },
+            layer_types: stored.layer_types(family).map_err(refuse)?,
+            type_of_layer: (0..layers).map(|layer| stored.type_of_layer(family, layer)).collect(),
         };
         let sizes = [config.vocabulary, hidden, config.intermediate, heads, config.kv_heads, config.head_dim];
-        if sizes.contains(&0) || config.layers == 0 || heads % config.kv_heads != 0 || config.head_dim % 2 != 0 {
+        if sizes.contains(&0) || layers == 0 || heads % config.kv_heads != 0 || config.head_dim % 2 != 0 {
             return Err(folder.error(CONFIG, "a size is 0, or the attention heads do not divide evenly"));
         }
         Ok(config)
     }
+
+    pub(crate) fn activation(&self) -> Activation {
+        if self.family == Family::Gemma3 { Activation::Gelu } else { Activation::Silu }
+    }
+
+    /// What a norm adds to its stored weights.
+    pub(super) fn norm_offset(&self) -> f64 {
+        if self.family == Family::Gemma3 { 1.0 } else { 0.0 }
+    }
+
+    /// How many query heads share each KV head.
+    pub(crate) fn heads_per_kv_head(&self) -> usize {
+        (self.heads / self.kv_heads) as usize
+    }
 }
 
 impl Stored {
-    fn check_support(&self, family: Family) -> std::result::Result<(), String> {
-        let activation = self.hidden_activation.as_ref().or(self.hidden_act.as_ref());
-        let switches = [
-            ("use_sliding_window", self.use_sliding_window == Some(true)),
-            ("use_bidirectional_attention", self.use_bidirectional_attention == Some(true)),
-            ("logit soft-capping", self.final_logit_softcapping.or(self.attn_logit_softcapping).is_some()),
-        ];
-        match activation.filter(|name| *name != if family == Family::Gemma3 { "gelu_pytorch_tanh" } else { "silu" }) {
-            Some(other) => Err(format!("hidden_act {other:?}")),
-            None => switches.into_iter().find(|(_, on)| *on).map_or(Ok(()), |(name, _)| Err(name.into())),
+    fn check_support(&self, family: Family) -> std::result::Result<(), Unsupported> {
+        let expected_activation = if family == Family::Gemma3 { "gelu_pytorch_tanh" } else { "silu" };
+        if let Some(activation) = self.hidden_activation.as_ref().or(self.hidden_act.as_ref())
+            && activation != expected_activation
+        {
+            return Err(format!("hidden_act {activation:?}"));
+        }
+        if self.use_sliding_window == Some(true) {
+            return Err("use_sliding_window".into());
+        }
+        if self.use_bidirectional_attention == Some(true) {
+            return Err("use_bidirectional_attention".into());
+        }
+        if self.final_logit_softcapping.is_some() || self.attn_logit_softcapping.is_some() {
+            return Err("logit soft-capping".into());
+        }
+        Ok(())
+    }
+
+    fn biases(&self, model_type: &str) -> Linears<bool> {
+        // Qwen2's config has no key for its biases.
+        if model_type == "qwen2" {
+            return Linears { qkv: true, attention_output: false, gate_up: false, down: false };
+        }
+        Linears {
+            qkv: self.attention_bias,
+            attention_output: self.attention_bias,
+            gate_up: self.mlp_bias,
+            down: self.mlp_bias,
         }
     }
 
-    /// The distinct reaches, and which of them each layer has.
-    fn reaches(&self, family: Family) -> std::result::Result<(Vec<Reach>, Vec<usize>), String> {
-        let layers = usize::from(self.num_hidden_layers);
-        let newer_or =
-            |newer: &Value, older: &Value, theta| Rope::new(if newer.is_null() { older } else { newer }, theta);
-        let theta = self.rope_theta.unwrap_or(10_000.0);
-        if family != Family::Gemma3 {
-            return Ok((
-                vec![Reach { rope: newer_or(&self.rope_parameters, &self.rope_scaling, theta)?, window: None }],
-                vec![0; layers],
-            ));
+    fn query_scale(&self) -> f64 {
+        match (self.head_dim, self.query_pre_attn_scalar) {
+            (Some(head_dim), Some(scalar)) => (f64::from(head_dim) / scalar).sqrt(),
+            _ => 1.0,
         }
-        let far =
-            Reach { rope: newer_or(&self.rope_parameters["full_attention"], &self.rope_scaling, theta)?, window: None };
-        let rope =
-            Rope::new(&self.rope_parameters["sliding_attention"], self.rope_local_base_freq.unwrap_or(10_000.0))?;
-        let is_near = |layer: usize| match &self.layer_types {
+    }
+
+    /// Full attention, and then sliding attention if the family has it.
+    fn layer_types(&self, family: Family) -> std::result::Result<Vec<LayerType>, Unsupported> {
+        let is_gemma = family == Family::Gemma3;
+        let parameters = if is_gemma { &self.rope_parameters["full_attention"] } else { &self.rope_parameters };
+        let scaling = if parameters.is_null() { &self.rope_scaling } else { parameters };
+        let rope = Rope::new(scaling, self.rope_theta.unwrap_or(DEFAULT_ROPE_THETA))?;
+        let mut types = vec![LayerType { rope, window: None }];
+        if is_gemma {
+            let theta = self.rope_local_base_freq.unwrap_or(DEFAULT_ROPE_THETA);
+            let rope = Rope::new(&self.rope_parameters["sliding_attention"], theta)?;
+            types.push(LayerType { rope, window: self.sliding_window.map(|window| window.max(1)) });
+        }
+        Ok(types)
+    }
+
+    /// An index into [`Self::layer_types`].
+    fn type_of_layer(&self, family: Family, layer: usize) -> usize {
+        let slides = match &self.layer_types {
             Some(types) => types.get(layer).is_some_and(|kind| kind == "sliding_attention"),
-            None => !(layer + 1).is_multiple_of(self.sliding_window_pattern.unwrap_or(6)),
+            None => !(layer + 1).is_multiple_of(self.sliding_window_pattern.unwrap_or(DEFAULT_WINDOW_PATTERN)),
         };
-        let near = Reach { rope, window: self.sliding_window.map(|window| window.max(1)) };
-        Ok((vec![far, near], (0..layers).map(|layer| is_near(layer).into()).collect()))
+        if family == Family::Gemma3 && slides { 1 } else { 0 }
     }
 }
 
@@ -182,8 +237,11 @@ pub(super) fn with_gemma_defaults(config: &Value) -> Value {
         "rms_norm_eps": 1e-6, "rope_theta": 1e6, "query_pre_attn_scalar": 256, "sliding_window": 4096,
         "tie_word_embeddings": true,
     });
-    for (key, value) in config.get("text_config").unwrap_or(config).as_object().into_iter().flatten() {
-        settings[key] = value.clone();
+    let text_config = config.get("text_config").unwrap_or(config);
+    if let Some(keys) = text_config.as_object() {
+        for (key, value) in keys {
+            settings[key] = value.clone();
+        }
     }
     settings
 }

@@ -8,9 +8,9 @@ use forage_core::recipe::Dtype;
 use serde_json::{Map, Value, json};
 use tch::Kind;
 
-use super::config::{RANDOM_WEIGHTS, with_gemma_defaults};
-use super::lora::names;
-use super::{Adapter, Decoder, DecoderConfig, stored_body};
+use super::config::{DecoderConfig, RANDOM_WEIGHTS, with_gemma_defaults};
+use super::lora::Adapter;
+use super::model::{Decoder, stored_body};
 use crate::hub::{
     CHAT_TEMPLATE, CONFIG, GENERATION_CONFIG, ModelFolder, SHARD_INDEX, TOKENIZER, TOKENIZER_CONFIG, WEIGHTS,
 };
@@ -41,64 +41,91 @@ fn shard_index(weight_map: &Map<String, Value>, values: usize, dtype: Dtype) -> 
 
 fn text_files(base: &ModelFolder) -> Result<Vec<File>> {
     let files = [TOKENIZER, TOKENIZER_CONFIG, CHAT_TEMPLATE, GENERATION_CONFIG];
-    files.into_iter().filter(|file| base.has(file)).map(|file| Ok((file.to_owned(), base.text(file)?.into()))).collect()
+    let present = files.into_iter().filter(|file| base.has(file));
+    present.map(|file| Ok((file.to_owned(), base.text(file)?.into()))).collect()
 }
 
-/// The tokenizer, the chat template and the settings for generation.
+/// Copies the tokenizer, the chat template and the settings for generation.
 pub fn copy_text_files(base: &ModelFolder, out: &Path) -> Result<()> {
     text_files(base)?.into_iter().try_for_each(|file| write(out, file))
 }
 
-/// What makes a whole folder with [`Decoder::weight_files`]. Of a multimodal model, that is the text model alone.
+/// The files that make a whole folder together with [`Decoder::weight_files`].
+///
+/// Of a multimodal model, that folder holds the text model alone.
 pub fn settings_files(base: &ModelFolder, config: &DecoderConfig, dtype: Dtype) -> Result<Vec<File>> {
     let mut settings: Value = base.json(CONFIG)?;
     if settings["model_type"] == "gemma3" {
-        let end_tokens = settings.get("eos_token_id").cloned();
-        settings = with_gemma_defaults(&settings);
-        (settings["model_type"], settings["architectures"]) = ("gemma3_text".into(), json!(["Gemma3ForCausalLM"]));
-        end_tokens.into_iter().for_each(|tokens| settings["eos_token_id"] = tokens);
+        settings = gemma_text_settings(&settings);
     }
-    settings.as_object_mut().and_then(|settings| settings.shift_remove(RANDOM_WEIGHTS));
-    let (units, mut weight_map) = (config.unit_shapes(), Map::new());
+    if let Some(keys) = settings.as_object_mut() {
+        keys.shift_remove(RANDOM_WEIGHTS);
+    }
+
+    let units = config.unit_shapes();
+    let mut weight_map = Map::new();
     for (index, shapes) in units.iter().enumerate() {
         weight_map.extend(shapes.iter().map(|(name, _)| (name.clone(), shard_name(index, units.len()).into())));
     }
-    Ok([text_files(base)?, vec![config_file(settings, dtype), shard_index(&weight_map, config.parameters(), dtype)]]
-        .concat())
+    let mut files = text_files(base)?;
+    files.push(config_file(settings, dtype));
+    files.push(shard_index(&weight_map, config.parameters(), dtype));
+    Ok(files)
+}
+
+fn gemma_text_settings(multimodal: &Value) -> Value {
+    let mut settings = with_gemma_defaults(multimodal);
+    settings["model_type"] = "gemma3_text".into();
+    settings["architectures"] = json!(["Gemma3ForCausalLM"]);
+    if let Some(end_tokens) = multimodal.get("eos_token_id") {
+        settings["eos_token_id"] = end_tokens.clone();
+    }
+    settings
 }
 
 impl Decoder {
     /// A safetensors file for each of its units. Equal weights give equal bytes.
     pub fn weight_files(&self) -> impl Iterator<Item = Result<File>> {
-        let (count, kind) = (self.config.unit_shapes().len(), self.placement.kind);
-        self.units()
-            .enumerate()
-            .map(move |(index, unit)| Ok((shard_name(index, count), to_bytes_as(&unit.views(), kind)?)))
+        let count = self.config.unit_shapes().len();
+        self.units().enumerate().map(move |(index, unit)| {
+            let content = to_bytes_as(&unit.views(), self.placement.kind)?;
+            Ok((shard_name(index, count), content))
+        })
     }
 }
 
 /// Writes the weights, with any adapter added in, and config.json. The sums are made in f32 and rounded once.
 pub fn write_merged(base: &ModelFolder, adapter: Option<&Adapter>, dtype: Dtype, out: &Path) -> Result<()> {
-    let (_no_grad, shards, kind) = (tch::no_grad_guard(), Shards::open(base)?, kind_of(dtype));
+    let _no_grad = tch::no_grad_guard();
+    let shards = Shards::open(base)?;
+    let kind = kind_of(dtype);
+
+    // By weight name. Each change is as large as its weight, so it is computed only when its shard is written.
     let mut changes = HashMap::new();
-    if let Some(adapter @ Adapter { config, .. }) = adapter {
-        for layer in 0..config.layers {
-            for projection in config.projections().iter().flatten() {
+    if let Some(adapter) = adapter {
+        for layer in 0..adapter.config.layers {
+            for &projection in adapter.config.projections().iter().flatten() {
                 let name = format!("{}.layers.{layer}.{}.weight", stored_body(&shards), projection.name);
-                let [down, up] = names(config, layer, projection).map(|half| &adapter.tensors()[&half]);
-                changes.insert(name, move || up.mm(down) * adapter.scale);
+                changes.insert(name, move || adapter.weight_change(layer, &projection));
             }
         }
     }
-    let (count, mut weight_map, mut values) = (shards.contents().count(), Map::new(), 0);
+
+    let shard_count = shards.contents().count();
+    let mut weight_map = Map::new();
+    let mut value_count = 0;
     for (index, contents) in shards.contents().enumerate() {
-        let (file, mut tensors) = (shard_name(index, count), NamedTensors::new());
+        let file = shard_name(index, shard_count);
+        let mut tensors = NamedTensors::new();
         for (name, shape) in contents {
-            let tensor = match changes.remove(name).map(|change| change()) {
-                Some(change) => shards.read(name, &change.size())?.to_kind(Kind::Float) + change,
+            let tensor = match changes.remove(name) {
+                Some(compute_change) => {
+                    let change = compute_change();
+                    shards.read(name, &change.size())?.to_kind(Kind::Float) + change
+                }
                 None => shards.read(name, &shape)?,
             };
-            values += tensor.numel();
+            value_count += tensor.numel();
             weight_map.insert(name.to_owned(), file.as_str().into());
             tensors.insert(name.to_owned(), tensor.to_kind(kind));
         }
@@ -107,8 +134,8 @@ pub fn write_merged(base: &ModelFolder, adapter: Option<&Adapter>, dtype: Dtype,
     if let Some(name) = changes.keys().min() {
         return Err(ModelError::file(&base.path, format!("the weights have no tensor {name}")));
     }
-    if count > 1 {
-        write(out, shard_index(&weight_map, values, dtype))?;
+    if shard_count > 1 {
+        write(out, shard_index(&weight_map, value_count, dtype))?;
     }
     write(out, config_file(base.json(CONFIG)?, dtype))
 }
@@ -118,9 +145,14 @@ fn config_file(mut settings: Value, dtype: Dtype) -> File {
     json_file(CONFIG, &settings)
 }
 
-/// In a multimodal model's parts too.
+/// Sets it in the nested configs of a multimodal model too.
 fn set_dtype(settings: &mut Value, dtype: &str) {
-    for (key, value) in settings.as_object_mut().into_iter().flatten() {
-        if key == "dtype" || key == "torch_dtype" { *value = dtype.into() } else { set_dtype(value, dtype) }
+    let Some(keys) = settings.as_object_mut() else { return };
+    for (key, value) in keys {
+        if key == "dtype" || key == "torch_dtype" {
+            *value = dtype.into();
+        } else {
+            set_dtype(value, dtype);
+        }
     }
 }

@@ -1,125 +1,92 @@
-//! One layer's weights, and its forward pass.
+//! One layer's weights.
 
 use tch::Tensor;
 
-use super::config::Family;
+use super::config::DecoderConfig;
 use super::linear::Linear;
-use super::norm::Norm;
-use super::shapes::Projection;
-use super::{DecoderConfig, LayerLora};
-use crate::kernel::Input;
+use super::projections::Linears;
+use crate::Result;
+use crate::ops::{HeadNorms, NormWeights};
 use crate::placement::Placement;
 use crate::tensors::Source;
-use crate::{Result, kernel};
 
-/// The pairs of [`DecoderConfig::norms`].
-const BEFORE: usize = 0;
-const AFTER: usize = 1;
-const OVER_HEADS: usize = 2;
+/// A layer computes this, in which the steps in brackets belong to some families only:
+///
+/// ```text
+/// hidden += [attention_output_norm] ← attention_output ← attention ← RoPE ← [head_norms] ← qkv ← attention_norm ← hidden
+/// hidden += [mlp_output_norm] ← down ← gate ← gate_up ← mlp_norm ← hidden
+/// ```
+pub(crate) struct Layer {
+    pub attention_norm: NormWeights,
+    pub mlp_norm: NormWeights,
+    /// This and `mlp_output_norm` are Gemma 3's.
+    pub attention_output_norm: Option<NormWeights>,
+    pub mlp_output_norm: Option<NormWeights>,
+    /// These are Qwen3's and Gemma 3's.
+    pub head_norms: Option<HeadNorms>,
+    pub linears: Linears<Linear>,
+}
 
-pub(super) struct Layer {
-    norms: [Option<[Norm; 2]>; 3],
-    /// In the order of [`DecoderConfig::projections`].
-    linears: [Linear; 4],
+/// `name` is the norm's module, such as `model.norm`.
+pub(super) fn load_norm(
+    source: &dyn Source,
+    name: &str,
+    width: i64,
+    config: &DecoderConfig,
+    placement: Placement,
+) -> Result<NormWeights> {
+    let weight = source.read(&format!("{name}.weight"), &[width])?;
+    Ok(NormWeights { weight: placement.put(&weight), offset: config.norm_offset(), epsilon: config.norm_epsilon })
 }
 
 impl Layer {
-    pub fn load(source: &dyn Source, prefix: &str, config: &DecoderConfig, placement: Placement) -> Result<Self> {
-        let pair = |(names, size): ([&str; 2], i64)| -> Result<[Norm; 2]> {
-            let [first, second] = names.map(|name| Norm::load(source, &format!("{prefix}.{name}"), size, placement));
-            Ok([first?, second?])
+    /// `prefix` starts the names of its tensors, as `model.layers.0` does.
+    pub(super) fn load(
+        source: &dyn Source,
+        prefix: &str,
+        config: &DecoderConfig,
+        placement: Placement,
+    ) -> Result<Self> {
+        let norm = |name: &str, width| load_norm(source, &format!("{prefix}.{name}"), width, config, placement);
+        let names = config.norm_names();
+        let attention_norm = norm(names.before_attention, config.hidden)?;
+        let mlp_norm = norm(names.before_mlp, config.hidden)?;
+        let attention_output_norm = names.after_attention.map(|name| norm(name, config.hidden)).transpose()?;
+        let mlp_output_norm = names.after_mlp.map(|name| norm(name, config.hidden)).transpose()?;
+        let head_norms = match (names.query_heads, names.key_heads) {
+            (Some(query), Some(key)) => Some(HeadNorms {
+                query: norm(query, config.head_dim)?,
+                key: norm(key, config.head_dim)?,
+                query_scale: config.query_scale,
+            }),
+            _ => None,
         };
-        let [before, after, heads] = config.norms().map(|names| names.map(pair).transpose());
-        let groups = config.projections();
-        let [qkv, out, gate_up, down] =
-            std::array::from_fn(|index| fuse(source, prefix, &groups[index], config.biases[index], placement));
-        Ok(Self { norms: [before?, after?, heads?], linears: [qkv?, out?, gate_up?, down?] })
+        let linears = config.projections().try_map(|fused| Linear::load(source, prefix, &fused, placement))?;
+        Ok(Self { attention_norm, mlp_norm, attention_output_norm, mlp_output_norm, head_norms, linears })
     }
 
-    pub fn share(&self) -> Self {
+    /// The same weights, for another thread.
+    pub(super) fn share(&self) -> Self {
         Self {
-            norms: self.norms.each_ref().map(|pair| pair.as_ref().map(|pair| pair.each_ref().map(Norm::share))),
-            linears: self.linears.each_ref().map(Linear::share),
+            attention_norm: self.attention_norm.share(),
+            mlp_norm: self.mlp_norm.share(),
+            attention_output_norm: self.attention_output_norm.as_ref().map(NormWeights::share),
+            mlp_output_norm: self.mlp_output_norm.as_ref().map(NormWeights::share),
+            head_norms: self.head_norms.as_ref().map(HeadNorms::share),
+            linears: self.linears.as_ref().map(Linear::share),
         }
     }
 
-    /// In the order of [`DecoderConfig::unit_shapes`].
-    pub fn leaves(&self) -> Vec<Tensor> {
-        let norms = self.norms.iter().flatten().flatten().map(|norm| norm.0.shallow_clone());
-        norms.chain(self.linears.iter().flat_map(Linear::leaves)).collect()
-    }
-
-    fn project(&self, which: usize, input: Input, lora: Option<&LayerLora>) -> Tensor {
-        self.linears[which].forward(input, lora.map(|lora| &lora.0[which]))
-    }
-
-    fn normed(&self, [pair, which]: [usize; 2], input: &Tensor, config: &DecoderConfig, fused: bool) -> Input {
-        match &self.norms[pair] {
-            Some(pair) => pair[which].apply(input, config, fused),
-            None => Input::kept(input.shallow_clone()),
+    /// Its tensors, in the order of [`DecoderConfig::unit_shapes`].
+    pub(super) fn leaves(&self) -> Vec<Tensor> {
+        let mut norms = vec![&self.attention_norm, &self.mlp_norm];
+        norms.extend(&self.attention_output_norm);
+        norms.extend(&self.mlp_output_norm);
+        if let Some(head_norms) = &self.head_norms {
+            norms.extend([&head_norms.query, &head_norms.key]);
         }
+        let mut leaves: Vec<Tensor> = norms.iter().map(|norm| norm.weight.shallow_clone()).collect();
+        leaves.extend(self.linears.iter().flat_map(Linear::leaves));
+        leaves
     }
-
-    /// The half in which tokens see each other. `attend` takes the queries' and keys' heads together, not yet rotated,
-    /// and the values. `fused` uses the CPU's kernels.
-    pub fn attend(
-        &self,
-        config: &DecoderConfig,
-        fused: bool,
-        hidden: &Tensor,
-        lora: Option<&LayerLora>,
-        attend: impl FnOnce(&Tensor, &Tensor) -> Tensor,
-    ) -> Tensor {
-        let DecoderConfig { heads, kv_heads, head_dim, .. } = *config;
-        let qkv = self.project(0, self.normed([BEFORE, 0], hidden, config, fused), lora);
-        let (rotating, value) = split(&qkv.view([-1, heads + 2 * kv_heads, head_dim]), heads + kv_heads);
-        let normed = self.norms[OVER_HEADS].as_ref().map(|pair| Norm::over_heads(pair, &rotating, config));
-        attend(&normed.unwrap_or(rotating), &value).flatten(1, 2)
-    }
-
-    /// The half that takes each token by itself.
-    pub fn finish(
-        &self,
-        config: &DecoderConfig,
-        fused: bool,
-        hidden: &Tensor,
-        attended: &Tensor,
-        lora: Option<&LayerLora>,
-    ) -> Tensor {
-        let normed = |place, input: &Tensor| self.normed(place, input, config, fused);
-        let hidden =
-            normed([AFTER, 0], &self.project(1, Input::kept(attended.shallow_clone()), lora)).values.g_add_(hidden);
-        let both = self.project(2, normed([BEFORE, 1], &hidden), lora);
-        let gated = match config.family {
-            Family::Llama | Family::Qwen3 if fused => Input::remade(&both, kernel::gated_silu),
-            family => {
-                let (gate, up) = split(&both, config.intermediate);
-                Input::kept((if family == Family::Gemma3 { gate.gelu("tanh") } else { gate.silu() }) * up)
-            }
-        };
-        normed([AFTER, 1], &self.project(3, gated, lora)).values.g_add_(&hidden)
-    }
-}
-
-/// The first `first` entries of axis 1, and the rest. One split has a cheaper backward than two slices.
-pub(super) fn split(tensor: &Tensor, first: i64) -> (Tensor, Tensor) {
-    let mut parts = tensor.split_with_sizes([first, tensor.size()[1] - first], 1);
-    let rest = parts.remove(1);
-    (parts.remove(0), rest)
-}
-
-fn fuse(
-    source: &dyn Source,
-    prefix: &str,
-    group: &[Projection],
-    has_bias: bool,
-    placement: Placement,
-) -> Result<Linear> {
-    let join = |part: &str, axes: usize| -> Result<Tensor> {
-        let read = |each: &Projection| {
-            source.read(&format!("{prefix}.{}.{part}", each.name), &[each.outputs, each.inputs][..axes])
-        };
-        Ok(Tensor::f_cat(&group.iter().map(read).collect::<Result<Vec<_>>>()?, 0)?)
-    };
-    Ok(Linear::new(&join("weight", 2)?, has_bias.then(|| join("bias", 1)).transpose()?, placement))
 }

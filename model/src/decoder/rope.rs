@@ -6,7 +6,7 @@ use serde_json::Value;
 use tch::{Device, Kind, Tensor};
 
 #[derive(Clone, Debug, PartialEq)]
-pub(super) struct Rope {
+pub(crate) struct Rope {
     /// The base of the frequencies: `rope_theta`.
     theta: f64,
     /// Scaling divides a frequency by this. It is 1 for a model without scaling.

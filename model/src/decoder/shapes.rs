@@ -2,87 +2,122 @@
 
 use tch::Kind;
 
-use super::DecoderConfig;
-use super::config::Family;
+use super::config::{DecoderConfig, Family};
+use super::projections::{Linears, Projection};
 use crate::tensors::Shapes;
-
-/// A linear layer of the checkpoint.
-pub(super) struct Projection {
-    pub name: &'static str,
-    pub inputs: i64,
-    pub outputs: i64,
-}
 
 pub(super) const HEAD: &str = "lm_head.weight";
 
+/// The names of a layer's norms in a checkpoint. A family that lacks a norm has `None`.
+pub(super) struct NormNames {
+    pub before_attention: &'static str,
+    pub before_mlp: &'static str,
+    pub after_attention: Option<&'static str>,
+    pub after_mlp: Option<&'static str>,
+    pub query_heads: Option<&'static str>,
+    pub key_heads: Option<&'static str>,
+}
+
 impl DecoderConfig {
-    /// A layer's projections, grouped by the input that they share. Each group runs as one matrix product.
-    pub(super) fn projections(&self) -> [Vec<Projection>; 4] {
-        let Self { hidden, intermediate, .. } = *self;
-        let (queries, keys) = (self.heads * self.head_dim, self.kv_heads * self.head_dim);
-        let of = |name, inputs, outputs| Projection { name, inputs, outputs };
-        [
-            vec![
-                of("self_attn.q_proj", hidden, queries),
-                of("self_attn.k_proj", hidden, keys),
-                of("self_attn.v_proj", hidden, keys),
+    /// The checkpoint's projections that each of a layer's linear layers fuses.
+    pub(crate) fn projections(&self) -> Linears<Vec<Projection>> {
+        let Self { hidden, intermediate, biases, .. } = *self;
+        let queries = self.heads * self.head_dim;
+        let keys = self.kv_heads * self.head_dim;
+        let projection = |name, inputs, outputs, has_bias| Projection { name, inputs, outputs, has_bias };
+        Linears {
+            qkv: vec![
+                projection("self_attn.q_proj", hidden, queries, biases.qkv),
+                projection("self_attn.k_proj", hidden, keys, biases.qkv),
+                projection("self_attn.v_proj", hidden, keys, biases.qkv),
             ],
-            vec![of("self_attn.o_proj", queries, hidden)],
-            vec![of("mlp.gate_proj", hidden, intermediate), of("mlp.up_proj", hidden, intermediate)],
-            vec![of("mlp.down_proj", intermediate, hidden)],
-        ]
+            attention_output: vec![projection("self_attn.o_proj", queries, hidden, biases.attention_output)],
+            gate_up: vec![
+                projection("mlp.gate_proj", hidden, intermediate, biases.gate_up),
+                projection("mlp.up_proj", hidden, intermediate, biases.gate_up),
+            ],
+            down: vec![projection("mlp.down_proj", intermediate, hidden, biases.down)],
+        }
+    }
+
+    pub(super) fn norm_names(&self) -> NormNames {
+        let llama = NormNames {
+            before_attention: "input_layernorm",
+            before_mlp: "post_attention_layernorm",
+            after_attention: None,
+            after_mlp: None,
+            query_heads: None,
+            key_heads: None,
+        };
+        let qwen3 = NormNames { query_heads: Some("self_attn.q_norm"), key_heads: Some("self_attn.k_norm"), ..llama };
+        match self.family {
+            Family::Llama => llama,
+            Family::Qwen3 => qwen3,
+            Family::Gemma3 => NormNames {
+                before_mlp: "pre_feedforward_layernorm",
+                after_attention: Some("post_attention_layernorm"),
+                after_mlp: Some("post_feedforward_layernorm"),
+                ..qwen3
+            },
+        }
     }
 
     /// How many tokens' keys and values fit in `megabytes`.
     pub fn kv_slots(&self, megabytes: usize, kind: Kind) -> usize {
-        (megabytes << 20) / (2 * self.layers * (self.kv_heads * self.head_dim) as usize * kind.elt_size_in_bytes())
+        let values_per_token = 2 * self.layers * (self.kv_heads * self.head_dim) as usize;
+        (megabytes << 20) / (values_per_token * kind.elt_size_in_bytes())
     }
 
-    /// About how many values autograd keeps per token of one layer. The CPU's kernels keep fewer.
+    /// About how many values autograd keeps per token of one layer. With the CPU's kernels (`fused`), it keeps fewer.
     pub fn activations_per_token(&self, fused: bool) -> usize {
-        let norms = match self.family {
+        let queries = self.heads * self.head_dim;
+        let keys = self.kv_heads * self.head_dim;
+        let extra_norms = match self.family {
             Family::Llama => 0,
-            Family::Qwen3 => 3 * self.heads * self.head_dim,
-            Family::Gemma3 => 3 * self.heads * self.head_dim + 6 * self.hidden,
+            Family::Qwen3 => 3 * queries,
+            Family::Gemma3 => 3 * queries + 6 * self.hidden,
         };
-        let (hidden, intermediate, keys) = match self.family {
-            _ if !fused => (10, 4, 6),
-            Family::Gemma3 => (3, 4, 3),
-            _ => (3, 2, 3),
+        let rest = match (fused, self.family) {
+            (false, _) => 10 * self.hidden + 4 * self.intermediate + 6 * keys,
+            (true, Family::Gemma3) => 3 * self.hidden + 4 * self.intermediate + 3 * keys,
+            (true, _) => 3 * self.hidden + 2 * self.intermediate + 3 * keys,
         };
-        (norms + hidden * self.hidden + intermediate * self.intermediate + keys * self.kv_heads * self.head_dim)
-            as usize
-    }
-
-    /// A layer's norms in pairs: before attention and the MLP, after each, and over the queries' and the keys' heads.
-    pub(super) fn norms(&self) -> [Option<([&'static str; 2], i64)>; 3] {
-        let is_gemma = self.family == Family::Gemma3;
-        let before_mlp = if is_gemma { "pre_feedforward_layernorm" } else { "post_attention_layernorm" };
-        [
-            Some((["input_layernorm", before_mlp], self.hidden)),
-            is_gemma.then_some((["post_attention_layernorm", "post_feedforward_layernorm"], self.hidden)),
-            (self.family != Family::Llama).then_some((["self_attn.q_norm", "self_attn.k_norm"], self.head_dim)),
-        ]
+        (extra_norms + rest) as usize
     }
 
     /// Each layer's tensors, then the embedding, and then the final norm with any head of its own.
     pub fn unit_shapes(&self) -> Vec<Shapes> {
         let table = vec![self.vocabulary, self.hidden];
         let mut head = vec![("model.norm.weight".to_owned(), vec![self.hidden])];
-        head.extend((!self.tied_head).then(|| (HEAD.to_owned(), table.clone())));
+        if !self.tied_head {
+            head.push((HEAD.to_owned(), table.clone()));
+        }
         let embedding = vec![("model.embed_tokens.weight".to_owned(), table)];
         (0..self.layers).map(|layer| self.layer_shapes(layer)).chain([embedding, head]).collect()
     }
 
+    /// In the order of `Layer::leaves`.
     fn layer_shapes(&self, layer: usize) -> Shapes {
-        let (mut shapes, name) =
-            (Shapes::new(), |module: &str, part: &str| format!("model.layers.{layer}.{module}.{part}"));
-        for (pair, size) in self.norms().into_iter().flatten() {
-            shapes.extend(pair.map(|norm| (name(norm, "weight"), vec![size])));
+        let name = |module: &str, part: &str| format!("model.layers.{layer}.{module}.{part}");
+        let norms = self.norm_names();
+        let token_norms =
+            [Some(norms.before_attention), Some(norms.before_mlp), norms.after_attention, norms.after_mlp];
+        let head_norms = [norms.query_heads, norms.key_heads];
+
+        let mut shapes = Shapes::new();
+        for norm in token_norms.into_iter().flatten() {
+            shapes.push((name(norm, "weight"), vec![self.hidden]));
         }
-        for (group, has_bias) in self.projections().iter().zip(self.biases) {
-            shapes.extend(group.iter().map(|each| (name(each.name, "weight"), vec![each.outputs, each.inputs])));
-            shapes.extend(group.iter().filter(|_| has_bias).map(|each| (name(each.name, "bias"), vec![each.outputs])));
+        for norm in head_norms.into_iter().flatten() {
+            shapes.push((name(norm, "weight"), vec![self.head_dim]));
+        }
+        for fused in self.projections().iter() {
+            for projection in fused {
+                shapes.push((name(projection.name, "weight"), vec![projection.outputs, projection.inputs]));
+            }
+            for projection in fused.iter().filter(|projection| projection.has_bias) {
+                shapes.push((name(projection.name, "bias"), vec![projection.outputs]));
+            }
         }
         shapes
     }
@@ -97,14 +132,17 @@ impl DecoderConfig {
         self.unit_sizes().iter().sum()
     }
 
-    /// As it is stored, and as the forward pass fuses it.
+    /// How many values a LoRA adapter has as it is stored, and then as the forward pass fuses it.
     pub fn adapter_parameters(&self, rank: usize) -> [usize; 2] {
-        let count = |copies: fn(&[Projection]) -> i64| {
-            let groups = self.projections();
-            let widths =
-                groups.iter().flat_map(|group| group.iter().map(|each| each.inputs + copies(group) * each.outputs));
-            self.layers * rank * widths.sum::<i64>() as usize
-        };
-        [count(|_| 1), count(|group| group.len() as i64)]
+        let mut stored = 0;
+        let mut fused = 0;
+        for projections in self.projections().iter() {
+            for projection in projections {
+                stored += projection.inputs + projection.outputs;
+                // A block-diagonal matrix also holds the zeros of the other projections' ranks.
+                fused += projection.inputs + projections.len() as i64 * projection.outputs;
+            }
+        }
+        [stored, fused].map(|values_per_rank| self.layers * rank * values_per_rank as usize)
     }
 }

@@ -6,7 +6,7 @@ use forage_core::job::JobSpec;
 use forage_core::recipe::Model;
 use tokio::sync::Mutex;
 
-use super::Decoder;
+use super::model::Decoder;
 use crate::Result;
 use crate::hub::ModelFolder;
 use crate::placement::Placement;
@@ -22,27 +22,30 @@ struct Loaded {
 }
 
 impl SharedDecoder {
+    /// The job's pretrained model, on the job's device.
     pub async fn get(&self, spec: &JobSpec) -> Result<(ModelFolder, Decoder)> {
-        self.get_as(spec, spec.recipe.model.clone()).await
+        self.get_on(spec, &spec.recipe.model.device).await
     }
 
-    /// With `learner.offload`, it is on the host.
-    pub async fn get_for_learner(&self, spec: &JobSpec) -> Result<(ModelFolder, Decoder)> {
-        let model = spec.recipe.model.clone();
-        self.get_as(spec, if spec.recipe.learner.offload { Model { device: "cpu".into(), ..model } } else { model })
-            .await
-    }
-
-    async fn get_as(&self, spec: &JobSpec, model: Model) -> Result<(ModelFolder, Decoder)> {
+    /// The job's pretrained model, on a device of the caller's choice.
+    pub async fn get_on(&self, spec: &JobSpec, device: &str) -> Result<(ModelFolder, Decoder)> {
         let folder = ModelFolder::find(&spec.recipe.model.name, spec.revision("policy")).await?;
-        let settings =
-            Model { revision: folder.revision.clone().unwrap_or_default(), adapter: None, threads: 0, ..model };
+        // Only the settings that change what is loaded are compared.
+        let settings = Model {
+            device: device.to_owned(),
+            revision: folder.revision.clone().unwrap_or_default(),
+            adapter: None,
+            threads: 0,
+            ..spec.recipe.model.clone()
+        };
         let mut last = self.0.lock().await;
         // Another model is dropped first, since two may not fit.
-        let loaded = match last.take().filter(|loaded| loaded.settings == settings) {
+        let reusable = last.take().filter(|loaded| loaded.settings == settings);
+        let loaded = match reusable {
             Some(loaded) => loaded,
             None => {
-                Loaded { decoder: Decoder::open(folder.clone(), Placement::of(&settings)?).await?, folder, settings }
+                let decoder = Decoder::open(folder.clone(), Placement::of(&settings)?).await?;
+                Loaded { settings, folder, decoder }
             }
         };
         let loaded = last.insert(loaded);

@@ -1,29 +1,32 @@
-//! The engine's loop body: take requests, compute one packed step, and answer those that are done.
+//! The body of the engine's loop: take requests, compute one packed step, and answer those that are done.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use forage_core::codec::Token;
-use tokio::sync::oneshot;
+use tch::Tensor;
 
-use super::load::{Load, Share};
-use super::sampler::{Sampled, Sampling, sample};
-use super::scheduler::{Scheduler, Step};
-use super::{EngineSettings, Generation, Policy, Request, Stop};
+use super::load::{Load, ReportedOccupancy};
+use super::policy::Policy;
+use super::request::{Generation, Reply, Request, Stop};
+use super::scheduler::{Scheduler, Step, WeightsKey};
+use super::settings::EngineSettings;
 use crate::decoder::{Decoder, KvPool};
+use crate::generator::Sampling;
+use crate::gpu::{self, Workload};
+use crate::placement::Placement;
+use crate::runner::{FusedRunner, MOST_ADAPTERS, RowToSample, Sampled, StepBatch, plain_logits, sample};
 use crate::{ModelError, Result};
 
-pub type Reply = oneshot::Sender<Result<Generation>>;
-
+/// A request in progress. The scheduler keeps its tokens.
 struct Job {
     policy: Policy,
     sampling: Sampling,
     max_tokens: usize,
     stop: Stop,
     generation: Generation,
-    done: bool,
+    is_done: bool,
     reply: Reply,
 }
 
@@ -33,30 +36,41 @@ impl Job {
         self.generation.draws.push(sampled.draw);
         self.generation.choices = sampled.choices;
         let written = &tokens[tokens.len() - self.generation.draws.len()..];
-        self.done = written.len() == self.max_tokens || (self.stop)(written);
+        self.is_done = (self.stop)(written) || written.len() == self.max_tokens;
     }
 }
 
 /// The engine without its thread, for callers that want to drive it step by step.
 pub struct Batcher {
+    /// `None` with `model.runner = "plain"`. It comes first, so that its graphs are dropped before what they point to.
+    runner: Option<FusedRunner>,
     decoder: Decoder,
     pool: KvPool,
     scheduler: Scheduler<Job>,
     longest_sequence: usize,
-    occupancy: Share,
+    occupancy: ReportedOccupancy,
     pub(super) computed_tokens: Arc<AtomicU64>,
 }
 
 impl Batcher {
-    pub fn new(decoder: Decoder, settings: EngineSettings) -> Result<Self> {
+    /// On a GPU, this first checks the kernels at the decoder's shapes.
+    pub fn new(mut decoder: Decoder, settings: EngineSettings) -> Result<Self> {
+        let placement = gpu::choose_placement(&decoder, Workload::Generation)?;
+        decoder.placement = placement;
         Ok(Self {
-            pool: decoder.kv_pool(settings.kv_slots)?,
-            scheduler: Scheduler::new(settings.kv_slots, settings.batch_tokens),
+            runner: if placement.is_fused() { Some(FusedRunner::new(&decoder.config, placement)?) } else { None },
+            pool: KvPool::new(&decoder.config, placement, settings.kv_slots)?,
+            scheduler: Scheduler::new(settings.kv_slots, settings.batch_tokens, MOST_ADAPTERS),
             longest_sequence: settings.kv_slots.min(decoder.config.context),
-            occupancy: Share::default(),
+            occupancy: ReportedOccupancy::default(),
             computed_tokens: Arc::default(),
             decoder,
         })
+    }
+
+    /// Where it computes, and whether that is with the GPU's kernels and graphs.
+    pub fn placement(&self) -> Placement {
+        self.decoder.placement
     }
 
     pub fn is_idle(&self) -> bool {
@@ -65,23 +79,25 @@ impl Batcher {
 
     pub fn submit(&mut self, request: Request, reply: Reply) {
         if let Err(refusal) = self.check(&request) {
-            return drop(reply.send(Err(refusal)));
+            let _ = reply.send(Err(refusal));
+            return;
         }
         let Request { tokens, policy, sampling, max_tokens, stop } = request;
-        // The last token is drawn but never computed.
-        let (key, most_slots) = (policy.key, tokens.len() + max_tokens - 1);
-        let job = Job { policy, sampling, max_tokens, stop, generation: Generation::default(), done: false, reply };
-        self.scheduler.push(job, tokens, key, most_slots);
+        let weights = WeightsKey { cache_key: policy.cache_key, can_mix: policy.can_mix() && self.runner.is_some() };
+        // The last token is drawn but never computed, so it takes no slot.
+        let most_slots = tokens.len() + max_tokens - 1;
+        let job = Job { policy, sampling, max_tokens, stop, generation: Generation::default(), is_done: false, reply };
+        self.scheduler.push(job, tokens, weights, most_slots);
     }
 
     fn check(&self, request: &Request) -> Result<()> {
         let Request { tokens, sampling, max_tokens, .. } = request;
         if tokens.is_empty() || *max_tokens == 0 || sampling.allowed.as_ref().is_some_and(Vec::is_empty) {
-            return Err(ModelError::Refused(
-                "a request needs a prompt, room for a token, and a token to choose".into(),
-            ));
+            let cause = "a request needs a prompt, room for a token, and a token to choose";
+            return Err(ModelError::Refused(cause.into()));
         }
-        let (length, longest) = (tokens.len().saturating_add(*max_tokens), self.longest_sequence);
+        let length = tokens.len().saturating_add(*max_tokens);
+        let longest = self.longest_sequence;
         if length > longest {
             let cause =
                 format!("a sequence of {length} tokens exceeds the {longest} that the context and KV cache allow");
@@ -93,31 +109,16 @@ impl Batcher {
     /// Runs one step, and returns how many tokens it computed.
     pub fn step(&mut self) -> Result<usize> {
         self.scheduler.remove(|job| job.reply.is_closed());
-        let (started, step) = (Instant::now(), self.scheduler.plan());
+        let started = Instant::now();
+        let step = self.scheduler.plan();
         self.occupancy.set(self.scheduler.occupancy());
-        let sequences = &mut self.scheduler.sequences;
-        let Some(oldest) = sequences.first() else { return Ok(0) };
-
-        let placement = self.decoder.placement;
-        // With the last row, so that there always is one.
-        let read: BTreeSet<usize> =
-            step.draws.iter().map(|&(_, row)| row).chain(step.tokens.len().checked_sub(1)).collect();
-        let pass = self.decoder.cached_pass(&step.segments, &self.pool).read_at(placement.indices(read));
-        let logits = oldest.job.policy.with_weights(&self.decoder, |decoder, lora| {
-            let hidden = decoder.forward(&step.tokens, lora, &pass);
-            let predicting = placement.indices(step.draws.iter().map(|&(_, row)| row));
-            (!step.draws.is_empty()).then(|| decoder.logits(&hidden.index_select(0, &predicting)))
-        });
-        if let Some(logits) = logits {
-            let due = step.draws.iter().map(|&(index, _)| &sequences[index]);
-            let rows: Vec<_> = due.map(|sequence| (&sequence.job.sampling, sequence.tokens.len())).collect();
-            let sampled = sample(logits, &rows, placement)?;
-            for (sampled, &(index, _)) in sampled.into_iter().zip(&step.draws) {
-                let sequence = &mut sequences[index];
-                sequence.job.append(sampled, &mut sequence.tokens);
-            }
+        if step.tokens.is_empty() {
+            return Ok(0);
         }
-        let finished = self.scheduler.remove(|job| job.done);
+        if let Some(logits) = self.compute(&step)? {
+            self.draw(logits, &step)?;
+        }
+        let finished = self.scheduler.remove(|job| job.is_done);
         self.account(&step, started);
         for job in finished {
             let _ = job.reply.send(Ok(job.generation));
@@ -125,15 +126,56 @@ impl Batcher {
         Ok(step.tokens.len())
     }
 
+    /// Returns a row of logits for each of the step's draws, if it has any.
+    fn compute(&mut self, step: &Step) -> Result<Option<Tensor>> {
+        let sequences = &self.scheduler.sequences;
+        let policies: Vec<&Policy> =
+            step.sequence_of_segment.iter().map(|&index| &sequences[index].job.policy).collect();
+        let adapters: Vec<_> = policies.iter().map(|policy| policy.adapter()).collect();
+        let output_rows: Vec<usize> = step.draws.iter().map(|draw| draw.row).collect();
+        let batch = StepBatch {
+            tokens: &step.tokens,
+            segments: &step.segments,
+            adapters: &adapters,
+            output_rows: &output_rows,
+        };
+
+        // A fully tuned model never shares a step with other weights, so the first policy speaks for all.
+        let tuned = policies[0].own_decoder();
+        let decoder = tuned.as_deref().unwrap_or(&self.decoder);
+        match &mut self.runner {
+            Some(runner) => runner.logits(decoder, &self.pool, &batch),
+            None => Ok(plain_logits(decoder, &self.pool, &batch)),
+        }
+    }
+
+    fn draw(&mut self, logits: Tensor, step: &Step) -> Result<()> {
+        let sequences = &mut self.scheduler.sequences;
+        let mut rows = Vec::new();
+        for draw in &step.draws {
+            let sequence = &sequences[draw.sequence];
+            rows.push(RowToSample { sampling: &sequence.job.sampling, position: sequence.tokens.len() });
+        }
+        let sampled = sample(logits, &rows, self.decoder.placement)?;
+        for (sampled, draw) in sampled.into_iter().zip(&step.draws) {
+            let sequence = &mut sequences[draw.sequence];
+            sequence.job.append(sampled, &mut sequence.tokens);
+        }
+        Ok(())
+    }
+
     fn account(&mut self, step: &Step, started: Instant) {
         self.computed_tokens.fetch_add(step.tokens.len() as u64, Ordering::Relaxed);
         self.occupancy.set(self.scheduler.occupancy());
-        let (load, only_draws) = (&mut *Load::lock(), step.tokens.len() <= step.draws.len());
+        let mut load = Load::lock();
         load.computed_tokens += step.tokens.len() as u64;
         load.reused_tokens += step.reused_tokens as u64;
         load.drawn_tokens += step.draws.len() as u64;
-        *(if only_draws { &mut load.decode_seconds } else { &mut load.prefill_seconds }) +=
-            started.elapsed().as_secs_f64();
+        if step.tokens.len() <= step.draws.len() {
+            load.decode_seconds += started.elapsed().as_secs_f64();
+        } else {
+            load.prefill_seconds += started.elapsed().as_secs_f64();
+        }
     }
 
     pub(super) fn fail_all(&mut self, error: &ModelError) {

@@ -11,22 +11,31 @@ pub(super) type Slot = u32;
 
 /// What a token follows.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub(super) enum After {
-    /// Nothing, under the weights with this key.
-    Start(u64),
+pub(super) enum Parent {
+    /// Nothing: it starts a sequence, under the weights with this cache key.
+    Root(u64),
     Slot(Slot),
 }
 
+/// A token in its context.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(super) struct Edge {
+    pub parent: Parent,
+    pub token: Token,
+}
+
 struct Node {
-    edge: (After, Token),
+    edge: Edge,
+    /// How many sequences hold it. It can be evicted only at 0.
     users: u32,
+    /// The cache's clock when its last user let go.
     released_at: u64,
 }
 
 pub(super) struct PrefixCache {
     pub capacity: usize,
     nodes: Vec<Node>,
-    edges: HashMap<(After, Token), Slot>,
+    edges: HashMap<Edge, Slot>,
     /// Unused slots, least recently used first. A node is released before its parent, so the first is always a leaf.
     idle: BTreeMap<u64, Slot>,
     clock: u64,
@@ -43,8 +52,8 @@ impl PrefixCache {
     }
 
     /// Takes hold of a cached token.
-    pub fn acquire(&mut self, after: After, token: Token) -> Option<Slot> {
-        let slot = *self.edges.get(&(after, token))?;
+    pub fn acquire(&mut self, edge: Edge) -> Option<Slot> {
+        let slot = *self.edges.get(&edge)?;
         let node = &mut self.nodes[slot as usize];
         if node.users == 0 {
             self.idle.remove(&node.released_at);
@@ -54,17 +63,18 @@ impl PrefixCache {
     }
 
     /// Takes hold of a slot for a new token, evicting the least recently used one if need be.
-    pub fn insert(&mut self, after: After, token: Token) -> Option<Slot> {
-        let node = Node { edge: (after, token), users: 1, released_at: 0 };
+    pub fn insert(&mut self, edge: Edge) -> Option<Slot> {
+        let node = Node { edge, users: 1, released_at: 0 };
         let slot = if self.nodes.len() < self.capacity {
             self.nodes.push(node);
             self.nodes.len() as Slot - 1
         } else {
             let (_, slot) = self.idle.pop_first()?;
-            self.edges.remove(&std::mem::replace(&mut self.nodes[slot as usize], node).edge);
+            let evicted = std::mem::replace(&mut self.nodes[slot as usize], node);
+            self.edges.remove(&evicted.edge);
             slot
         };
-        self.edges.insert((after, token), slot);
+        self.edges.insert(edge, slot);
         Some(slot)
     }
 

@@ -4,12 +4,14 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Load {
-    /// Tokens that went through a model, that were found in the cache instead, and that were drawn.
+    /// Tokens that went through a model.
     pub computed_tokens: u64,
+    /// Tokens that were found in the KV cache instead.
     pub reused_tokens: u64,
     pub drawn_tokens: u64,
-    /// In steps that took in a prompt or an observation, and in those that only drew tokens.
+    /// Time in steps that took in a prompt or an observation.
     pub prefill_seconds: f64,
+    /// Time in steps that only drew tokens.
     pub decode_seconds: f64,
     pub occupancy: Occupancy,
 }
@@ -17,7 +19,7 @@ pub struct Load {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Occupancy {
     pub running: usize,
-    /// For room in the KV pool.
+    /// Sequences that wait for room in the KV pool.
     pub waiting: usize,
     pub used_slots: usize,
     pub slots: usize,
@@ -42,13 +44,14 @@ impl Load {
     }
 }
 
-/// One engine's part of the occupancy, until it is dropped.
+/// One engine's part of the process's occupancy. Dropping it takes that part away.
 #[derive(Default)]
-pub(super) struct Share(Occupancy);
+pub(super) struct ReportedOccupancy(Occupancy);
 
-impl Share {
+impl ReportedOccupancy {
     pub fn set(&mut self, new: Occupancy) {
-        let (old, total) = (std::mem::replace(&mut self.0, new), &mut Load::lock().occupancy);
+        let old = std::mem::replace(&mut self.0, new);
+        let total = &mut Load::lock().occupancy;
         total.running = total.running + new.running - old.running;
         total.waiting = total.waiting + new.waiting - old.waiting;
         total.used_slots = total.used_slots + new.used_slots - old.used_slots;
@@ -56,7 +59,7 @@ impl Share {
     }
 }
 
-impl Drop for Share {
+impl Drop for ReportedOccupancy {
     fn drop(&mut self) {
         self.set(Occupancy::default());
     }

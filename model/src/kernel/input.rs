@@ -1,22 +1,23 @@
-//! What a product is given. An adapter's gradient needs it again, and some are cheaper to remake than to keep.
+//! The input of a linear layer. An adapter's gradient needs it again, and some inputs are cheaper to remake than to keep.
 
 use tch::Tensor;
 
 pub(crate) struct Input {
     pub values: Tensor,
-    /// Gives the same values, with no gradient.
+    /// Gives the same values again, with no gradient.
     pub(super) recall: Box<dyn Fn() -> Tensor>,
 }
 
 impl Input {
+    /// An input that stays in memory until the backward pass.
     pub fn kept(values: Tensor) -> Self {
-        let own = values.shallow_clone();
-        Self { values, recall: Box::new(move || own.detach()) }
+        let kept = values.shallow_clone();
+        Self { values, recall: Box::new(move || kept.detach()) }
     }
 
-    /// For a pointwise operation that keeps its `source` anyway.
+    /// An input that is computed again from `source`, which its own backward pass keeps anyway.
     pub fn remade(source: &Tensor, make: impl Fn(&Tensor) -> Tensor + 'static) -> Self {
-        let own = source.shallow_clone();
-        Self { values: make(source), recall: Box::new(move || make(&own.detach())) }
+        let kept = source.shallow_clone();
+        Self { values: make(source), recall: Box::new(move || make(&kept.detach())) }
     }
 }

@@ -1,5 +1,7 @@
 //! Operations within one token's row, each in one pass over memory where libtorch makes several.
 
+use std::ops::Range;
+
 use tch::Tensor;
 
 use super::{LANES, Rows};
@@ -9,27 +11,28 @@ use crate::shim::{parallel_for, record};
 const VALUES_PER_TASK: usize = 16_384;
 
 #[cfg_attr(target_arch = "x86_64", target_feature(enable = "avx2,fma"))]
-unsafe fn write_rows(output: &Rows, rows: std::ops::Range<usize>, write: &impl Fn(usize, &mut [f32])) {
+unsafe fn write_rows(output: &Rows, rows: Range<usize>, write: &impl Fn(usize, &mut [f32])) {
     for row in rows {
         // SAFETY: these rows are this task's.
         write(row, unsafe { output.part_mut(row, 0, output.width) });
     }
 }
 
-/// A new tensor, of which `write` fills one row.
-fn by_row(shape: &[i64], write: impl Fn(usize, &mut [f32]) + Sync) -> Tensor {
-    let output = Rows::empty(shape);
-    let (count, each) = (output.count, VALUES_PER_TASK.div_ceil(output.width));
-    // SAFETY: `Rows` checked the CPU.
-    parallel_for(count.div_ceil(each), |task| unsafe {
-        write_rows(&output, task * each..count.min((task + 1) * each), &write)
+/// Calls `write` with each row of `output`, on all threads. `write` should be inlined, so that it uses vectors.
+fn for_each_row(output: &Tensor, write: impl Fn(usize, &mut [f32]) + Sync) {
+    assert!(output.is_contiguous());
+    let output = Rows::of(output);
+    let rows_per_task = VALUES_PER_TASK.div_ceil(output.width);
+    parallel_for(output.count.div_ceil(rows_per_task), |task| {
+        let rows = task * rows_per_task..output.count.min((task + 1) * rows_per_task);
+        // SAFETY: `Rows` checked the CPU.
+        unsafe { write_rows(&output, rows, &write) }
     });
-    output.tensor
 }
 
-/// The mean of the three's product. Separate sums for each lane let it vectorise.
+/// The mean of `first * second * weight`. Separate sums for each lane let it vectorise.
 #[inline(always)]
-fn mean_product([first, second]: [&[f32]; 2], weight: Option<&[f32]>) -> f32 {
+fn mean_product(first: &[f32], second: &[f32], weight: Option<&[f32]>) -> f32 {
     let mut sums = [0.0_f32; LANES];
     let pairs = first.as_chunks::<LANES>().0.iter().zip(second.as_chunks::<LANES>().0);
     for (index, (first, second)) in pairs.enumerate() {
@@ -39,41 +42,59 @@ fn mean_product([first, second]: [&[f32]; 2], weight: Option<&[f32]>) -> f32 {
     sums.iter().sum::<f32>() / first.len() as f32
 }
 
-/// Over rows of whole vectors.
-pub(crate) fn rms_norm(input: &Tensor, weight: &Tensor, epsilon: f32) -> Tensor {
-    let (rows, weights) = (Rows::of(input), Rows::of(&weight.unsqueeze(0)));
-    assert!(rows.width == weights.width && rows.width.is_multiple_of(LANES));
-    let output = by_row(
-        &input.size(),
+/// Writes the norm of each row of `hidden` into `normed`. A row must be a whole number of vectors.
+pub(crate) fn rms_norm(hidden: &Tensor, weight: &Tensor, epsilon: f32, normed: &Tensor) {
+    let hidden = Rows::of(hidden);
+    let weight = Rows::of(&weight.unsqueeze(0));
+    assert!(hidden.width == weight.width && hidden.width.is_multiple_of(LANES));
+    for_each_row(
+        normed,
         #[inline(always)]
-        |row, output| {
-            let input = rows.row(row);
-            let scale = (mean_product([input, input], None) + epsilon).sqrt().recip();
-            for ((output, input), weight) in output.iter_mut().zip(input).zip(weights.row(0)) {
-                *output = input * scale * weight;
+        |row, normed| {
+            let values = hidden.row(row);
+            let inverse_rms = (mean_product(values, values, None) + epsilon).sqrt().recip();
+            for ((normed, value), weight) in normed.iter_mut().zip(values).zip(weight.row(0)) {
+                *normed = value * inverse_rms * weight;
             }
         },
     );
-    record([input], output, || {
-        move |upstream| {
-            let (shape, upstream) = (upstream.size(), Rows::of(upstream));
-            [by_row(
-                &shape,
-                #[inline(always)]
-                |row, gradient| {
-                    let (input, upstream, weight) = (rows.row(row), upstream.row(row), weights.row(0));
-                    let inverse_square = (mean_product([input, input], None) + epsilon).recip();
-                    let (scale, along) =
-                        (inverse_square.sqrt(), inverse_square * mean_product([input, upstream], Some(weight)));
-                    for (((gradient, input), upstream), weight) in
-                        gradient.iter_mut().zip(input).zip(upstream).zip(weight)
-                    {
-                        *gradient = scale * (upstream * weight - input * along);
-                    }
-                },
-            )]
-        }
-    })
+}
+
+/// What [`rms_norm_backward`] writes.
+pub(crate) struct NormGradients<'a> {
+    pub hidden: &'a Tensor,
+    /// Each row's 1 / RMS. Shape: `[rows]`.
+    pub inverse_rms: &'a Tensor,
+}
+
+pub(crate) fn rms_norm_backward(
+    hidden: &Tensor,
+    weight: &Tensor,
+    epsilon: f32,
+    upstream: &Tensor,
+    gradients: NormGradients,
+) {
+    let hidden = Rows::of(hidden);
+    let weight = Rows::of(&weight.unsqueeze(0));
+    let upstream = Rows::of(upstream);
+    let inverse_rms_of_rows = Rows::of(&gradients.inverse_rms.unsqueeze(1));
+    for_each_row(
+        gradients.hidden,
+        #[inline(always)]
+        |row, gradient| {
+            let values = hidden.row(row);
+            let upstream = upstream.row(row);
+            let weight = weight.row(0);
+            let inverse_mean_square = (mean_product(values, values, None) + epsilon).recip();
+            let inverse_rms = inverse_mean_square.sqrt();
+            let along_row = inverse_mean_square * mean_product(values, upstream, Some(weight));
+            for (((gradient, value), upstream), weight) in gradient.iter_mut().zip(values).zip(upstream).zip(weight) {
+                *gradient = inverse_rms * (upstream * weight - value * along_row);
+            }
+            // SAFETY: this row is this task's.
+            unsafe { inverse_rms_of_rows.part_mut(row, 0, 1)[0] = inverse_rms };
+        },
+    );
 }
 
 /// eˣ for x ≤ 0 as 2ⁿ·eʳ, with a Taylor series for the small remainder. Unlike `f32::exp`, it vectorises.
@@ -96,63 +117,78 @@ fn sigmoid(x: f32) -> f32 {
     (if x < 0.0 { small } else { 1.0 }) / (1.0 + small)
 }
 
-/// SiLU of each row's first half, times its second.
-pub(crate) fn gated_silu(input: &Tensor) -> Tensor {
-    let rows = Rows::of(input);
-    let (count, half) = (rows.count as i64, rows.width / 2);
-    let output = by_row(
-        &[count, half as i64],
+/// Writes SiLU of each row's first half, times its second half, into `gated`.
+pub(crate) fn gated_silu(gate_up: &Tensor, gated: &Tensor) {
+    let gate_up = Rows::of(gate_up);
+    let half = gate_up.width / 2;
+    for_each_row(
+        gated,
         #[inline(always)]
-        |row, output| {
-            let (gates, values) = rows.row(row).split_at(half);
-            for ((output, &gate), value) in output.iter_mut().zip(gates).zip(values) {
-                *output = gate * sigmoid(gate) * value;
+        |row, gated| {
+            let (gates, ups) = gate_up.row(row).split_at(half);
+            for ((gated, &gate), up) in gated.iter_mut().zip(gates).zip(ups) {
+                *gated = gate * sigmoid(gate) * up;
             }
         },
     );
-    record([input], output, || {
-        move |upstream| {
-            let upstream = Rows::of(upstream);
-            [by_row(
-                &[count, 2 * half as i64],
-                #[inline(always)]
-                |row, gradient| {
-                    let ((gates, values), (of_gates, of_values)) =
-                        (rows.row(row).split_at(half), gradient.split_at_mut(half));
-                    let (values, upstream, of_gates, of_values) =
-                        (&values[..half], &upstream.row(row)[..half], &mut of_gates[..half], &mut of_values[..half]);
-                    for index in 0..half {
-                        let (gate, open) = (gates[index], sigmoid(gates[index]));
-                        of_gates[index] = upstream[index] * values[index] * open * gate.mul_add(1.0 - open, 1.0);
-                        of_values[index] = upstream[index] * gate * open;
-                    }
-                },
-            )]
-        }
-    })
 }
 
-/// RoPE on `[tokens, heads, dim]`. `cos` and `sin` are `[tokens, 1, dim]`, of which the second halves are read.
-pub(crate) fn rotate(input: &Tensor, cos: &Tensor, sin: &Tensor) -> Tensor {
-    let (cos, sin) = (Rows::of(cos), Rows::of(sin));
-    let turn = move |input: &Tensor, direction: f32| {
-        let (rows, half) = (Rows::of(input), cos.width / 2);
-        assert_eq!(input.size()[2] as usize, 2 * half);
-        let (cos, sin) = (&cos, &sin);
-        by_row(
-            &input.size(),
-            #[inline(always)]
-            |row, output| {
-                let (cos, sin) = (&cos.row(row)[half..][..half], &sin.row(row)[half..][..half]);
-                for (output, head) in output.chunks_exact_mut(2 * half).zip(rows.row(row).chunks_exact(2 * half)) {
-                    let ((first, second), (new_first, new_second)) = (head.split_at(half), output.split_at_mut(half));
-                    for index in 0..half {
-                        new_first[index] = first[index] * cos[index] - second[index] * direction * sin[index];
-                        new_second[index] = second[index] * cos[index] + first[index] * direction * sin[index];
-                    }
+pub(crate) fn gated_silu_backward(gate_up: &Tensor, upstream: &Tensor, gradient: &Tensor) {
+    let gate_up = Rows::of(gate_up);
+    let upstream = Rows::of(upstream);
+    let half = gate_up.width / 2;
+    for_each_row(
+        gradient,
+        #[inline(always)]
+        |row, gradient| {
+            // Slices of one known length let the compiler drop the loop's bounds checks.
+            let gates = &gate_up.row(row)[..half];
+            let ups = &gate_up.row(row)[half..][..half];
+            let upstream = &upstream.row(row)[..half];
+            let (gate_gradients, up_gradients) = gradient.split_at_mut(half);
+            let up_gradients = &mut up_gradients[..half];
+            for index in 0..half {
+                let gate = gates[index];
+                let factor = sigmoid(gate);
+                gate_gradients[index] = upstream[index] * ups[index] * factor * gate.mul_add(1.0 - factor, 1.0);
+                up_gradients[index] = upstream[index] * gate * factor;
+            }
+        },
+    );
+}
+
+/// RoPE on `[tokens, heads, dim]`. It is differentiable. `cos` and `sin` are `[tokens, 1, dim]`.
+pub(crate) fn rotate(heads: &Tensor, cos: &Tensor, sin: &Tensor) -> Tensor {
+    let cos = Rows::of(cos);
+    let sin = Rows::of(sin);
+    let rotated = turn(heads, &cos, &sin, 1.0);
+    // The gradient of a rotation is the rotation back.
+    record([heads], rotated, || move |upstream| [turn(upstream, &cos, &sin, -1.0)])
+}
+
+/// `direction` is 1 or -1. Coordinate i of a head turns together with coordinate i + dim / 2.
+fn turn(heads: &Tensor, cos: &Rows, sin: &Rows, direction: f32) -> Tensor {
+    let dim = cos.width;
+    let half = dim / 2;
+    assert_eq!(heads.size()[2] as usize, dim);
+    let turned = Rows::empty(&heads.size()).tensor;
+    let heads = Rows::of(heads);
+    for_each_row(
+        &turned,
+        #[inline(always)]
+        |row, turned| {
+            // The second half of a table's row holds each pair's angle with its own sign.
+            let cos = &cos.row(row)[half..][..half];
+            let sin = &sin.row(row)[half..][..half];
+            for (turned, head) in turned.chunks_exact_mut(dim).zip(heads.row(row).chunks_exact(dim)) {
+                let (low, high) = head.split_at(half);
+                let (turned_low, turned_high) = turned.split_at_mut(half);
+                for index in 0..half {
+                    turned_low[index] = low[index] * cos[index] - high[index] * direction * sin[index];
+                    turned_high[index] = high[index] * cos[index] + low[index] * direction * sin[index];
                 }
-            },
-        )
-    };
-    record([input], turn(input, 1.0), || move |upstream| [turn(upstream, -1.0)])
+            }
+        },
+    );
+    turned
 }
