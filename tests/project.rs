@@ -23,6 +23,7 @@ eval = { limit = 5, temperature = 1.0 }
 /// A folder with a recipe, conversations and a corpus.
 pub struct Project(TempDir);
 
+/// How a command ended, and what it printed.
 pub struct Outcome {
     pub status: Option<i32>,
     pub stdout: String,
@@ -43,9 +44,18 @@ impl Project {
         project.write("recipe.toml", &format!("model.name = {:?}{RECIPE}", tiny_folder().path));
         let turn = |number: usize| {
             let context = ["I like", "tea"].repeat(number % 3);
-            json!({"Conversation_no": number, "Turn_no": 1, "Context": context, "Question": "what I like", "Rewrite": "I like", "Answer": "I like tea", "Truth_passages": [1]})
+            json!({
+                "Conversation_no": number,
+                "Turn_no": 1,
+                "Context": context,
+                "Question": "what I like",
+                "Rewrite": "I like",
+                "Answer": "I like tea",
+                "Truth_passages": [1],
+            })
         };
-        project.write("turns.jsonl", &(0..9).map(|number| format!("{}\n", turn(number))).collect::<String>());
+        let turns: String = (0..9).map(|number| format!("{}\n", turn(number))).collect();
+        project.write("turns.jsonl", &turns);
         project.write("corpus.jsonl", r#"{"id": 1, "contents": "I like tea"} {"id": 2, "contents": "what <b>notes"}"#);
         project
     }
@@ -58,57 +68,68 @@ impl Project {
         fs::write(self.path(name), content).unwrap();
     }
 
+    /// Adds a row to a JSON Lines file.
     pub fn append(&self, name: &str, row: Value) {
-        self.write(name, &format!("{}{row}\n", fs::read_to_string(self.path(name)).unwrap()));
+        let earlier_rows = fs::read_to_string(self.path(name)).unwrap();
+        self.write(name, &format!("{earlier_rows}{row}\n"));
     }
 
-    /// With no environment variables, except where the hub's cache is.
+    /// The `forage` command, in this folder. It gets only the environment variables that locate the hub's cache.
     pub fn forage(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_forage"));
-        let cache = std::env::vars()
-            .filter(|(name, _)| ["HOME", "HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"].contains(&&**name));
+        let cache_variables = std::env::vars()
+            .filter(|(name, _)| ["HOME", "HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"].contains(&name.as_str()));
         command
             .args(arguments)
             .current_dir(self.0.path())
             .env_clear()
-            .envs(cache)
+            .envs(cache_variables)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
         command
     }
 
+    /// The `forage train` command for this folder's recipe, with a `--set` for each setting.
     pub fn command(&self, out: &str, settings: &[&str]) -> Command {
         let mut command = self.forage(&["train", "recipe.toml", "--out", out]);
-        command.args(settings.iter().flat_map(|setting| ["--set", setting]));
+        for setting in settings {
+            command.args(["--set", setting]);
+        }
         command
     }
 
+    /// Trains into the folder `out`, and expects success.
     #[track_caller]
     pub fn train(&self, out: &str, settings: &[&str]) -> Outcome {
         run(&mut self.command(out, settings)).success()
     }
 
+    /// Runs `forage`, and expects success.
     #[track_caller]
     pub fn succeed(&self, arguments: &[&str]) -> Outcome {
         run(&mut self.forage(arguments)).success()
     }
 
-    /// Bit for bit, after training has visibly moved the weights.
+    /// Checks that two runs are equal bit for bit, and that training visibly moved the weights.
     #[track_caller]
     pub fn assert_same_run(&self, one: &str, other: &str) {
         for file in ["trajectories.jsonl", "responses.jsonl", "export/adapter_model.safetensors"] {
-            let [one, other] = [one, other].map(|run| fs::read(self.path(run).join(file)).unwrap());
-            assert!(one == other, "{file} differs");
+            let one_content = fs::read(self.path(one).join(file)).unwrap();
+            let other_content = fs::read(self.path(other).join(file)).unwrap();
+            assert!(one_content == other_content, "{file} differs");
         }
         let metrics = self.lines(&format!("{one}/metrics.jsonl"));
-        assert_eq!(column(&metrics, "step"), (1..=metrics.len()).map(|step| step as f64).collect::<Vec<_>>());
-        assert!(column(&metrics, "kl").pop().unwrap() > 1e-2, "training should have moved the weights");
+        let every_step: Vec<f64> = (1..=metrics.len()).map(|step| step as f64).collect();
+        assert_eq!(column(&metrics, "step"), every_step);
+        let last_kl = column(&metrics, "kl").pop().unwrap();
+        assert!(last_kl > 1e-2, "training should have moved the weights");
     }
 
     pub fn json(&self, name: &str) -> Value {
         serde_json::from_slice(&fs::read(self.path(name)).unwrap()).unwrap()
     }
 
+    /// The rows of a JSON Lines file.
     pub fn lines(&self, name: &str) -> Vec<Value> {
         parse_lines(&fs::read_to_string(self.path(name)).unwrap())
     }
@@ -124,6 +145,7 @@ pub fn parse_lines(text: &str) -> Vec<Value> {
     text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
+/// The number that each line has under `key`.
 pub fn column(lines: &[Value], key: &str) -> Vec<f64> {
     lines.iter().map(|line| line[key].as_f64().unwrap_or_else(|| panic!("{key} in {line}"))).collect()
 }

@@ -31,34 +31,50 @@ pub fn in_project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
 }
 
-pub fn fixture_json(name: &str) -> Value {
-    serde_json::from_slice(&std::fs::read(in_project("tests/fixtures").join(name)).unwrap()).unwrap()
+fn read_fixture(name: &str) -> Vec<u8> {
+    std::fs::read(in_project("tests/fixtures").join(name)).unwrap()
 }
 
-/// The tensors whose names start with `prefix`, without it.
+pub fn fixture_json(name: &str) -> Value {
+    serde_json::from_slice(&read_fixture(name)).unwrap()
+}
+
+/// A fixture's tensors whose names start with `prefix`. The prefix is removed from the names.
 pub fn fixture_tensors(name: &str, prefix: &str) -> NamedTensors {
-    let all = tensors::from_bytes(&std::fs::read(in_project("tests/fixtures").join(name)).unwrap()).unwrap();
-    all.into_iter().filter_map(|(name, tensor)| Some((name.strip_prefix(prefix)?.to_owned(), tensor))).collect()
+    let mut chosen = NamedTensors::new();
+    for (full_name, tensor) in tensors::from_bytes(&read_fixture(name)).unwrap() {
+        if let Some(short_name) = full_name.strip_prefix(prefix) {
+            chosen.insert(short_name.to_owned(), tensor);
+        }
+    }
+    chosen
 }
 
 pub fn copy_folder(from: &Path, to: &Path) {
     std::fs::create_dir_all(to).unwrap();
     for entry in std::fs::read_dir(from).unwrap().map(Result::unwrap) {
-        match entry.path() {
-            folder if folder.is_dir() => copy_folder(&folder, &to.join(entry.file_name())),
-            file => drop(std::fs::copy(file, to.join(entry.file_name())).unwrap()),
+        let source = entry.path();
+        let destination = to.join(entry.file_name());
+        if source.is_dir() {
+            copy_folder(&source, &destination);
+        } else {
+            std::fs::copy(source, destination).unwrap();
         }
     }
 }
 
+/// Sends a signal, such as `TERM`, to a process.
 pub fn signal(process: &Child, name: &str) {
-    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", process.id())]).status().unwrap().success());
+    let kill = format!("kill -{name} {}", process.id());
+    let status = Command::new("sh").args(["-c", &kill]).status().unwrap();
+    assert!(status.success());
 }
 
-/// Usable from both plain and async tests.
+/// Finds a model in the hub's cache, or downloads it. Both plain and async tests can call this.
 pub fn from_hub(name: &'static str) -> ModelFolder {
     static ONE_DOWNLOAD: Mutex<()> = Mutex::new(());
-    let _alone = ONE_DOWNLOAD.lock();
+    let _lock = ONE_DOWNLOAD.lock();
+    // A runtime cannot start inside an async test's runtime, so it gets a thread of its own.
     let find = || tokio::runtime::Runtime::new().unwrap().block_on(ModelFolder::find(name, "main"));
     std::thread::spawn(find).join().unwrap().unwrap()
 }
@@ -67,19 +83,27 @@ pub fn tiny_folder() -> ModelFolder {
     ModelFolder::local(in_project("tests/fixtures/tiny-qwen2"))
 }
 
+/// The tiny Qwen2 model on the CPU. It uses Forage's CPU kernels if `kernel` is true, and libtorch's otherwise.
 pub fn tiny(kernel: bool) -> Decoder {
     Decoder::load(&tiny_folder(), Placement::CPU.with_cpu_kernel(kernel)).unwrap()
 }
 
-/// A folder for two layers of random weights, in a shape that `settings` complete.
+/// A model folder for two layers of random weights. `settings` gives the rest of its config.json.
 pub fn random_model(mut settings: Value) -> tempfile::TempDir {
-    let common = json!({"random_weights": true, "vocab_size": 304, "num_hidden_layers": 2, "max_position_embeddings": 256, "rms_norm_eps": 1e-6});
+    let common = json!({
+        "random_weights": true,
+        "vocab_size": 304,
+        "num_hidden_layers": 2,
+        "max_position_embeddings": 256,
+        "rms_norm_eps": 1e-6,
+    });
     settings.as_object_mut().unwrap().extend(common.as_object().unwrap().clone());
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("config.json"), settings.to_string()).unwrap();
     folder
 }
 
+/// SmolLM2 with the CPU kernels. It is loaded once, and the tests share its weights.
 pub fn smol() -> Decoder {
     static LOADED: OnceLock<Mutex<Decoder>> = OnceLock::new();
     let load = || Mutex::new(Decoder::load(&from_hub(SMOL), Placement::CPU.with_cpu_kernel(true)).unwrap());
@@ -96,9 +120,11 @@ pub fn tiny_contriever() -> String {
     in_project("tests/fixtures/tiny-contriever").to_str().unwrap().to_owned()
 }
 
+/// A job that searches with this encoder, and otherwise has the default recipe.
 pub fn dense_spec(encoder: &str) -> JobSpec {
     let mut recipe = Recipe::default();
-    (recipe.retrieval.method, recipe.retrieval.encoder) = (SearchMethod::Dense, encoder.into());
+    recipe.retrieval.method = SearchMethod::Dense;
+    recipe.retrieval.encoder = encoder.into();
     JobSpec::of_recipe(recipe)
 }
 
@@ -107,7 +133,9 @@ pub fn engine(decoder: Decoder) -> Engine {
 }
 
 pub fn protocol(folder: &ModelFolder, recipe: &Recipe) -> Protocol {
-    Protocol::new(recipe, built_in_prompts(recipe), Arc::new(ChatTokenizer::load(folder).unwrap())).unwrap()
+    let prompts = built_in_prompts(recipe);
+    let tokenizer = Arc::new(ChatTokenizer::load(folder).unwrap());
+    Protocol::new(recipe, prompts, tokenizer).unwrap()
 }
 
 pub fn built_in_prompts(recipe: &Recipe) -> Arc<Prompts> {
@@ -117,16 +145,19 @@ pub fn built_in_prompts(recipe: &Recipe) -> Arc<Prompts> {
 /// The rank and scale of the fixture's adapters.
 pub const LORA: Lora = Lora { rank: 4, alpha: 8.0 };
 
-/// `which` is `policy.` or `reference.`.
+/// One of the GRPO fixture's two adapters. `which` is `policy.` or `reference.`.
 pub fn fixture_adapter(decoder: &Decoder, which: &str) -> Adapter {
-    Adapter::from_tensors(&decoder.config, decoder.placement, &LORA, &fixture_tensors("grpo.safetensors", which))
-        .unwrap()
+    let weights = fixture_tensors("grpo.safetensors", which);
+    Adapter::from_tensors(&decoder.config, decoder.placement, &LORA, &weights).unwrap()
 }
 
-/// One sequence by itself, with no cache.
+/// The logits of one sequence, computed by itself and with no cache. Shape: [tokens, vocabulary].
 pub fn plain_logits(decoder: &Decoder, adapter: Option<&Adapter>, tokens: &[Token]) -> Tensor {
     let segment = Segment { queries: tokens.len(), slots: (0..tokens.len() as u32).collect() };
-    decoder.logits(&decoder.forward(tokens, adapter.map(Adapter::frozen).as_deref(), &decoder.pass(&[segment])))
+    let adapter = adapter.map(Adapter::frozen);
+    let pass = decoder.pass(&[segment]);
+    let hidden = decoder.forward(tokens, adapter.as_deref(), &pass);
+    decoder.logits(&hidden)
 }
 
 pub fn random_tokens(seed: u64, count: usize) -> Vec<Token> {
@@ -134,6 +165,7 @@ pub fn random_tokens(seed: u64, count: usize) -> Vec<Token> {
     (0..count).map(|_| rng.random_range(3..300)).collect()
 }
 
+/// Passages with these texts, whose ids count from 0.
 pub fn passages(texts: &[&str]) -> Vec<Passage> {
     texts.iter().enumerate().map(|(id, text)| Passage { id: id.to_string(), text: text.to_string() }).collect()
 }
@@ -146,7 +178,13 @@ pub fn assert_close(actual: &Tensor, expected: &Tensor, tolerance: f64) {
     assert!(gap <= tolerance, "they differ by {gap:e}");
 }
 
+/// The norm of the difference, as a share of the expected norm.
+pub fn relative_error(actual: &Tensor, expected: &Tensor) -> f64 {
+    ((actual - expected).norm() / expected.norm()).double_value(&[])
+}
+
 /// All the tensors as one vector, in the order of their names.
 pub fn flat(tensors: &NamedTensors) -> Tensor {
-    Tensor::cat(&tensors.values().map(|tensor| tensor.detach().to_kind(Kind::Float).view(-1)).collect::<Vec<_>>(), 0)
+    let vectors: Vec<Tensor> = tensors.values().map(|tensor| tensor.detach().to_kind(Kind::Float).view(-1)).collect();
+    Tensor::cat(&vectors, 0)
 }

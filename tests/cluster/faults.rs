@@ -1,3 +1,5 @@
+//! Jobs that go on while their processes are killed, frozen and restarted.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{BufRead, BufReader};
@@ -7,21 +9,24 @@ use forage_core::seed::Seed;
 use rand::Rng;
 use rand::seq::SliceRandom;
 
-use super::rig::{ALL_ROLES, Process, Rig, wait_until};
+use super::rig::{ALL_ROLES, Process, Rig, wait_for, wait_until};
 use crate::project::column;
 use crate::support::*;
 
 const FAULTS: [&str; 7] = ["actor", "learner", "judge", "retriever", "redis", "leader", "frozen leader"];
 
-/// Follows a job with `forage submit` through the faults, and returns how long it took to advance after each.
-fn torment(rig: &mut Rig, flags: &str, faults: usize, lag: u32) -> BTreeMap<&'static str, Vec<f64>> {
+/// Follows a job with `forage submit` while it injects `faults` faults.
+/// Returns, for each kind of fault, how many seconds the job took to advance after it.
+fn run_with_faults(rig: &mut Rig, flags: &str, faults: usize, lag: u32) -> BTreeMap<&'static str, Vec<f64>> {
     rig.start(&ALL_ROLES);
     rig.start(&["coordinator2"]);
     let log = fs::File::create(rig.project.path("submit.log")).unwrap();
-    let mut client =
-        Process(rig.client("ada", format!("submit recipe.toml --out out {flags}").trim()).stderr(log).spawn().unwrap());
+    let mut submit = rig.client("ada", format!("submit recipe.toml --out out {flags}").trim());
+    let mut client = Process(submit.stderr(log).spawn().unwrap());
     let id = BufReader::new(client.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap();
-    let (mut rng, mut order, mut recoveries) = (Seed::new(1).rng(), FAULTS, BTreeMap::<_, Vec<_>>::new());
+    let mut rng = Seed::new(1).rng();
+    let mut order = FAULTS;
+    let mut recoveries = BTreeMap::<_, Vec<_>>::new();
     rig.advance(&id, 1);
     for turn in 0..faults {
         if turn % FAULTS.len() == 0 {
@@ -30,16 +35,16 @@ fn torment(rig: &mut Rig, flags: &str, faults: usize, lag: u32) -> BTreeMap<&'st
         let fault = order[turn % FAULTS.len()];
         let victim = if fault.ends_with("leader") { rig.leader() } else { fault };
         std::thread::sleep(Duration::from_millis(rng.random_range(0..80)));
-        let struck = Instant::now();
+        let fault_time = Instant::now();
         if fault == "frozen leader" {
             rig.signal(victim, "STOP");
         } else {
             rig.kill(victim);
             rig.start(&[victim]);
         }
-        // More updates than can come from work that was done before the fault.
+        // Work from before the fault cannot account for this many updates.
         rig.advance(&id, lag + 2);
-        recoveries.entry(fault).or_default().push(struck.elapsed().as_secs_f64());
+        recoveries.entry(fault).or_default().push(fault_time.elapsed().as_secs_f64());
         rig.signal(victim, "CONT");
     }
     let status = wait_until("the job ends", || client.0.try_wait().unwrap());
@@ -50,7 +55,8 @@ fn torment(rig: &mut Rig, flags: &str, faults: usize, lag: u32) -> BTreeMap<&'st
 fn assert_each_example_trained_once(rig: &Rig, out: &str, steps: usize) {
     let lines = rig.project.lines(&format!("{out}/trajectories.jsonl"));
     let examples: BTreeSet<_> = lines.iter().map(|line| line["example_id"].as_str()).collect();
-    assert_eq!((lines.len(), examples.len()), (9 * steps, 3 * steps));
+    assert_eq!(lines.len(), 9 * steps);
+    assert_eq!(examples.len(), 3 * steps);
     assert!(rig.project.lines(&format!("{out}/set_aside.jsonl")).is_empty());
 }
 
@@ -63,7 +69,7 @@ fn assert_same_as_undisturbed(rig: &Rig, out: &str, steps: usize, settings: &[&s
 #[test]
 fn whatever_dies_the_job_ends_with_the_same_bits() {
     let mut rig = Rig::new(70);
-    torment(&mut rig, "", FAULTS.len(), 0);
+    run_with_faults(&mut rig, "", FAULTS.len(), 0);
     assert_same_as_undisturbed(&rig, "out", 70, &[]);
 }
 
@@ -72,35 +78,35 @@ fn whatever_dies_the_job_ends_with_the_same_bits() {
 fn a_hundred_kills() {
     let mut rig = Rig::new(700);
     rig.environment.remove("FORAGE_SILENCE_SECONDS");
-    for (fault, mut seconds) in torment(&mut rig, "", 119, 0) {
+    for (fault, mut seconds) in run_with_faults(&mut rig, "", 119, 0) {
         seconds.sort_by(f64::total_cmp);
-        println!(
-            "{fault}: {} times, median {:.1} s, longest {:.1} s",
-            seconds.len(),
-            seconds[seconds.len() / 2],
-            seconds[seconds.len() - 1]
-        );
+        let count = seconds.len();
+        let median = seconds[count / 2];
+        let longest = seconds[count - 1];
+        println!("{fault}: {count} times, median {median:.1} s, longest {longest:.1} s");
     }
     assert_same_as_undisturbed(&rig, "out", 700, &[]);
 }
 
-/// Over a hundred versions also go out while the queue of groups is full.
+/// This also publishes over a hundred versions while the queue of groups is full.
 #[test]
 fn with_a_lag_of_2_each_example_still_trains_once_and_none_is_staler() {
     let mut rig = Rig::new(120);
-    torment(&mut rig, "--set deterministic=false --set train.max_lag=2", FAULTS.len(), 2);
+    run_with_faults(&mut rig, "--set deterministic=false --set train.max_lag=2", FAULTS.len(), 2);
     assert_each_example_trained_once(&rig, "out", 120);
     let lines = rig.project.lines("out/trajectories.jsonl");
-    let lags = column(&lines, "step")
-        .into_iter()
-        .zip(column(&lines, "policy_version"))
-        .map(|(step, version)| step + 3.0 - version);
-    assert_eq!(lags.fold(0.0, f64::max), 2.0);
+    let mut largest_lag = 0.0_f64;
+    for (step, version) in column(&lines, "step").into_iter().zip(column(&lines, "policy_version")) {
+        // The warm start makes four versions, so step 1 updates version 4.
+        largest_lag = largest_lag.max(step + 3.0 - version);
+    }
+    assert_eq!(largest_lag, 2.0);
 }
 
 #[test]
 fn actors_that_come_and_go_and_a_rolling_restart_change_nothing() {
-    let (mut rig, ppo) = (Rig::new(90), ["train.algorithm=ppo", "train.baseline=none"]);
+    let mut rig = Rig::new(90);
+    let ppo = ["train.algorithm=ppo", "train.baseline=none"];
     let everyone = [
         "actor",
         "actor2",
@@ -119,9 +125,11 @@ fn actors_that_come_and_go_and_a_rolling_restart_change_nothing() {
     let id = rig.submit(&format!("--set {} --set {}", ppo[0], ppo[1]));
     rig.advance(&id, 6);
     rig.start(&everyone[..2]);
-    wait_until("three actors work", || {
-        (rig.json("cluster")["workers"].as_array()?.iter().filter(|worker| worker["job"] == *id).count() == 4)
-            .then_some(())
+    wait_for("three actors work", || {
+        let cluster = rig.json("cluster");
+        let Some(workers) = cluster["workers"].as_array() else { return false };
+        // The fourth worker is the learner.
+        workers.iter().filter(|worker| worker["job"] == *id).count() == 4
     });
     rig.advance(&id, 3);
     for name in everyone {
@@ -144,11 +152,15 @@ fn a_backup_from_mid_job_restores_to_the_same_result() {
         (rig.home("redis"), rig.project.path("backup/redis")),
         (rig.project.path("store"), rig.project.path("backup/store")),
     ];
-    kept.iter().for_each(|(live, backup)| copy_folder(live, backup));
+    for (live, backup) in &kept {
+        copy_folder(live, backup);
+    }
     rig.start(&["coordinator"]);
     rig.finish(&id, "first");
 
-    ALL_ROLES.iter().for_each(|name| rig.kill(name));
+    for name in ALL_ROLES {
+        rig.kill(name);
+    }
     for (live, backup) in &kept {
         fs::remove_dir_all(live).unwrap();
         copy_folder(backup, live);

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use super::rig::{ALL_ROLES, Rig, free_port, wait_until};
+use super::rig::{ALL_ROLES, Rig, free_port, wait_for};
 use crate::project::column;
 
 const FULL: &str = "--set train.tuning=full --set model.dtype=bf16 --set warm_start.learning_rate=0.003 --set train.learning_rate=2e-5";
@@ -19,13 +19,22 @@ impl Rig {
         self.environment.insert("FORAGE_LOG", "warn,forage_actor=debug".into());
         self.start(&ALL_ROLES[..4]);
         self.start(&["actor"]);
-        [1, 0].into_iter().for_each(|rank| self.start_rank(rank));
+        self.start_rank(1);
+        self.start_rank(0);
     }
 
+    /// The name and the content of each file in a folder.
     fn files(&self, folder: &str) -> BTreeSet<(String, Vec<u8>)> {
         let read = |entry: fs::DirEntry| (entry.file_name().into_string().unwrap(), fs::read(entry.path()).unwrap());
         fs::read_dir(self.project.path(folder)).unwrap().flatten().map(read).collect()
     }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Fault {
+    Kill,
+    Freeze,
+    Drain,
 }
 
 #[test]
@@ -33,22 +42,37 @@ fn whichever_rank_dies_freezes_or_leaves_the_job_ends_with_the_same_bits() {
     let mut rig = Rig::new(50);
     rig.start_with_two_ranks();
     let id = rig.submit(FULL);
-    for (rank, fault) in [(1, "kill"), (0, "kill"), (1, "freeze"), (0, "freeze"), (1, "drain"), (0, "drain")] {
-        let (name, other) = (format!("learner{rank}"), format!("learner{}", 1 - rank));
+    let faults = [
+        (1, Fault::Kill),
+        (0, Fault::Kill),
+        (1, Fault::Freeze),
+        (0, Fault::Freeze),
+        (1, Fault::Drain),
+        (0, Fault::Drain),
+    ];
+    for (rank, fault) in faults {
+        let name = format!("learner{rank}");
+        let other = format!("learner{}", 1 - rank);
         rig.advance(&id, 3);
         let restarts = |rig: &Rig| rig.log(&other).matches("the ranks start again").count();
         let before = restarts(&rig);
         match fault {
-            "kill" => rig.kill(&name),
-            "drain" => rig.drain(&name),
-            _ => rig.signal(&name, "STOP"),
+            Fault::Kill => rig.kill(&name),
+            Fault::Drain => rig.drain(&name),
+            Fault::Freeze => rig.signal(&name, "STOP"),
         }
-        wait_until("the other rank starts again", || (restarts(&rig) > before).then_some(()));
+        wait_for("the other rank starts again", || restarts(&rig) > before);
         let job = rig.job(&id);
-        assert!(fault != "drain" || job.checkpoints[0].version == job.version, "a drained group saves a checkpoint");
-        if fault == "freeze" { rig.signal(&name, "CONT") } else { rig.start_rank(rank) }
+        if fault == Fault::Drain {
+            assert_eq!(job.checkpoints[0].version, job.version, "a drained group saves a checkpoint");
+        }
+        if fault == Fault::Freeze {
+            rig.signal(&name, "CONT");
+        } else {
+            rig.start_rank(rank);
+        }
     }
-    // An actor that joins late needs the copy and the patches since.
+    // An actor that joins late needs the last full copy of the weights, and every patch since.
     rig.advance(&id, 2);
     rig.kill("actor");
     rig.start(&["actor"]);
@@ -61,7 +85,8 @@ fn whichever_rank_dies_freezes_or_leaves_the_job_ends_with_the_same_bits() {
     assert_eq!(rig.project.lines("out/trajectories.jsonl"), rig.project.lines("calm/trajectories.jsonl"));
 
     let metrics = rig.project.lines("calm/metrics.jsonl");
-    let (whole, sent) = (column(&metrics, "weights_bytes"), column(&metrics, "sync_bytes"));
+    let whole = column(&metrics, "weights_bytes");
+    let sent = column(&metrics, "sync_bytes");
     assert!(sent.iter().zip(whole).all(|(sent, whole)| *sent < whole / 2.0), "{sent:?}");
     assert!(column(&metrics, "kl").pop().unwrap() > 1e-4, "training should have moved the weights");
 }
@@ -76,7 +101,7 @@ fn a_fully_tuned_job_keeps_only_what_it_needs_and_can_be_branched_from() {
     rig.finish(&id, "out");
     // The data, the text files, the reference, and at most three checkpoints with 29 files of state and 8 of weights.
     let blobs = || fs::read_dir(rig.project.path(&format!("store/jobs/{id}/blobs"))).unwrap().count();
-    wait_until("what was replaced is deleted", || (blobs() <= 4 + 6 + 9 + 3 * (31 + 9)).then_some(()));
+    wait_for("what was replaced is deleted", || blobs() <= 4 + 6 + 9 + 3 * (31 + 9));
 
     let branch = rig.submit(&format!("{FULL} --from {id} --set train.steps=1 --set train.learning_rate=0"));
     rig.ada(&format!("job delete {id}")).success();

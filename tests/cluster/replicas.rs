@@ -17,6 +17,7 @@ use super::rig::Rig;
 struct Replica {
     inner: Retriever,
     calls: Arc<AtomicUsize>,
+    /// The number of the `put_profile` call that is never answered, counting from 0.
     hangs_on: usize,
 }
 
@@ -34,22 +35,25 @@ impl RetrieverService for Replica {
     }
 }
 
+/// Returns the server and its count of `put_profile` calls.
 async fn replica(hangs_on: usize) -> (Server, Arc<AtomicUsize>) {
     let replica = Replica { inner: Retriever::new(Method::Bm25, None, 1000), calls: Arc::default(), hangs_on };
     let calls = replica.calls.clone();
-    (Server::on_loopback(RetrieverServiceServer::new(replica)).await.unwrap(), calls)
+    let server = Server::on_loopback(RetrieverServiceServer::new(replica)).await.unwrap();
+    (server, calls)
 }
 
 #[tokio::test]
 async fn each_request_goes_to_the_next_replica_and_a_dead_one_is_passed_over() {
-    let [(first, first_calls), (second, second_calls)] = [replica(usize::MAX).await, replica(usize::MAX).await];
+    let (first, first_calls) = replica(usize::MAX).await;
+    let (second, second_calls) = replica(usize::MAX).await;
     let urls = format!("localhost:{},localhost:{}", first.address.port(), second.address.port());
     let retriever = client::retriever(Pool::new(&urls, Access::default(), Spread::Evenly).unwrap());
     let call_40_times = async || {
         for _ in 0..40 {
             persist(|| async { retriever.clone().put_profile(PutProfileRequest::default()).await }).await.unwrap();
         }
-        [&first_calls, &second_calls].map(|calls| calls.swap(0, Ordering::Relaxed))
+        [first_calls.swap(0, Ordering::Relaxed), second_calls.swap(0, Ordering::Relaxed)]
     };
     let shares = call_40_times().await;
     assert!(shares.iter().all(|&share| share >= 15), "{shares:?}");
@@ -64,7 +68,8 @@ fn a_search_that_is_never_answered_costs_its_lease_and_not_the_step() {
     rig.environment.insert("FORAGE_RETRIEVER", server.address.to_string());
     rig.start(&["redis", "coordinator", "judge", "learner", "actor"]);
     rig.finish(&rig.submit("--set actor.lease_seconds=3"), "out");
-    assert!(calls.load(Ordering::Relaxed) > 3 && rig.project.lines("out/trajectories.jsonl").len() == 18);
+    assert!(calls.load(Ordering::Relaxed) > 3);
+    assert_eq!(rig.project.lines("out/trajectories.jsonl").len(), 18);
 }
 
 #[test]
@@ -72,15 +77,12 @@ fn a_long_outage_of_the_judge_fails_the_job_and_blames_no_example() {
     let mut rig = Rig::new(2);
     rig.start(&["redis", "coordinator", "retriever", "learner", "actor"]);
     let failed = rig.ada("submit recipe.toml --set actor.call_seconds=2");
-    assert!(
-        failed.status == Some(1)
-            && failed.stderr.contains("waiting: no judge is running")
-            && failed.stderr.contains("the judge: "),
-        "{}",
-        failed.stderr
-    );
+    assert_eq!(failed.status, Some(1), "{}", failed.stderr);
+    assert!(failed.stderr.contains("waiting: no judge is running"), "{}", failed.stderr);
+    assert!(failed.stderr.contains("the judge: "), "{}", failed.stderr);
     rig.start(&["judge"]);
-    rig.json(&format!("job resume {}", failed.stdout.trim()));
-    rig.finish(failed.stdout.trim(), "out");
+    let id = failed.stdout.trim();
+    rig.json(&format!("job resume {id}"));
+    rig.finish(id, "out");
     assert!(rig.project.lines("out/set_aside.jsonl").is_empty());
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::net::{TcpListener, TcpStream};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::time::{Duration, Instant};
@@ -18,8 +18,9 @@ use tokio::runtime::Runtime;
 use crate::project::{Outcome, Project, run};
 use crate::support::*;
 
-/// Only there to end a test that would hang.
+/// The longest that a test waits for anything. It only ends tests that would otherwise hang.
 const LONGEST_WAIT: Duration = Duration::from_secs(180);
+/// A word in every profile, which must never appear in logs, metrics or traces.
 pub const SECRET_FACT: &str = "marmalade";
 pub const ALL_ROLES: [&str; 6] = ["redis", "coordinator", "retriever", "judge", "learner", "actor"];
 
@@ -45,20 +46,26 @@ pub fn token(name: &str) -> String {
     format!("the-secret-token-of-{name}")
 }
 
-/// From `make test`'s own folder, or else from the PATH.
+/// A program from the folder that `make test` installs tools into, or else from the PATH.
 pub fn tool(name: &str) -> Command {
-    Command::new(Some(in_project("target/tools/bin").join(name)).filter(|path| path.exists()).unwrap_or(name.into()))
+    let installed = in_project("target/tools/bin").join(name);
+    if installed.exists() { Command::new(installed) } else { Command::new(name) }
 }
 
-/// Below the range that outgoing connections use, so that a restarted server finds its port free.
+/// A free port below the range that outgoing connections use, so that a restarted server finds its port still free.
 pub fn free_port() -> u16 {
     static NEXT: AtomicU16 = AtomicU16::new(0);
-    let ports = std::iter::repeat_with(|| {
-        10_000 + (std::process::id() % 40) as u16 * 500 + NEXT.fetch_add(1, Ordering::Relaxed)
-    });
-    ports.into_iter().find(|&port| TcpListener::bind(("127.0.0.1", port)).is_ok()).unwrap()
+    // Each test process starts from its own block of ports.
+    let first = 10_000 + (std::process::id() % 40) as u16 * 500;
+    loop {
+        let port = first + NEXT.fetch_add(1, Ordering::Relaxed);
+        if TcpListener::bind(("127.0.0.1", port)).is_ok() {
+            return port;
+        }
+    }
 }
 
+/// Polls `ready` until it returns a value.
 #[track_caller]
 pub fn wait_until<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
     let started = Instant::now();
@@ -71,15 +78,48 @@ pub fn wait_until<T>(what: &str, mut ready: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// Killed when dropped.
+/// Polls `condition` until it holds.
+#[track_caller]
+pub fn wait_for(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_until(what, || condition().then_some(()));
+}
+
+/// A child process that is killed when this is dropped.
 pub struct Process(pub Child);
 
 impl Drop for Process {
     fn drop(&mut self) {
-        drop(self.0.kill().and_then(|()| self.0.wait()));
+        if self.0.kill().is_ok() {
+            let _ = self.0.wait();
+        }
     }
 }
 
+/// Writes the recipe, the judge's prompt, the examples and the callers' tokens.
+fn write_inputs(project: &Project, steps: usize) {
+    let model = tiny_folder().path;
+    let settings = RECIPE.replace("steps = 6", &format!("steps = {steps}"));
+    project.write("recipe.toml", &format!("model.name = {model:?}\njudge.model = {model:?}{settings}"));
+    project.write("judge.jinja", "{{ aspect.aspect }}: {{ response }}");
+
+    let person = |id: usize| {
+        json!({
+            "id": id,
+            "question": "what I like",
+            "answers": "I like tea",
+            "profile": [format!("I like tea {id}"), format!("what {SECRET_FACT}")],
+            "rubric": [{"aspect": "tea"}],
+        })
+    };
+    let people: String = (0..3 * steps).map(|id| format!("{}\n", person(id))).collect();
+    project.write("people.jsonl", &people);
+
+    let callers = [("ada", "researcher"), ("bo", "researcher"), ("ops", "admin"), ("worker", "worker")];
+    let tokens = callers.map(|(name, role)| format!("{name} {role} {}\n", token(name)));
+    project.write("tokens", &tokens.concat());
+}
+
+/// A test's cluster. A process's name is its role, followed by a digit if there are several, as in `actor2`.
 pub struct Rig {
     processes: BTreeMap<String, Process>,
     pub project: Project,
@@ -91,24 +131,10 @@ pub struct Rig {
 }
 
 impl Rig {
-    /// With data for this many steps of one epoch. A process's name is its role, and then any digit.
+    /// A cluster with no process running yet. Its data lasts for one epoch of `steps` steps.
     pub fn new(steps: usize) -> Self {
-        let (project, model) = (Project::new(), tiny_folder().path);
-        project.write(
-            "recipe.toml",
-            &format!(
-                "model.name = {model:?}\njudge.model = {model:?}{}",
-                RECIPE.replace("steps = 6", &format!("steps = {steps}"))
-            ),
-        );
-        project.write("judge.jinja", "{{ aspect.aspect }}: {{ response }}");
-        let person = |id: usize| {
-            let profile = [format!("I like tea {id}"), format!("what {SECRET_FACT}")];
-            json!({"id": id, "question": "what I like", "answers": "I like tea", "profile": profile, "rubric": [{"aspect": "tea"}]})
-        };
-        project.write("people.jsonl", &(0..3 * steps).map(|id| format!("{}\n", person(id))).collect::<String>());
-        let callers = [("ada", "researcher"), ("bo", "researcher"), ("ops", "admin"), ("worker", "worker")];
-        project.write("tokens", &callers.map(|(name, role)| format!("{name} {role} {}\n", token(name))).concat());
+        let project = Project::new();
+        write_inputs(&project, steps);
 
         let names = ALL_ROLES.into_iter().chain(["coordinator2", "retriever2", "judge2"]);
         let ports: BTreeMap<String, u16> = names.map(|name| (name.to_owned(), free_port())).collect();
@@ -135,47 +161,57 @@ impl Rig {
         format!("127.0.0.1:{}", self.ports[name])
     }
 
+    /// A connection to one process, with this caller's token or with none.
     pub fn pool(&self, name: &str, caller: Option<&str>) -> Pool {
         let access = Access { token: caller.map(token), patience: Duration::from_secs(5), ..Access::default() };
         Pool::new(&self.address(name), access, Spread::Evenly).unwrap()
     }
 
+    /// The folder that a process runs in.
     pub fn home(&self, name: &str) -> PathBuf {
         self.project.path("machines").join(name)
     }
 
+    /// Starts all these processes, and then waits until each one listens.
     pub fn start(&mut self, names: &[&str]) {
         for &name in names {
-            let (home, port) = (self.home(name), *self.ports.entry(name.into()).or_insert_with(free_port));
-            let mut command = match name.trim_end_matches(char::is_numeric) {
-                "redis" => tool("redis-server"),
-                role => self.project.forage(&["serve", role, "--listen", &self.address(name)]),
-            };
-            if name == "redis" {
-                command.args(["--bind", "127.0.0.1", "--appendonly", "yes", "--appendfsync", "always", "--save", ""]);
-                command.args(["--port", &port.to_string(), "--requirepass", &token("redis")]);
-            }
-            fs::create_dir_all(&home).unwrap();
-            let log = || File::options().append(true).create(true).open(home.join("log")).unwrap();
-            command
-                .envs(&self.environment)
-                .env("FORAGE_TOKEN", token("worker"))
-                .env("TMPDIR", &home)
-                .current_dir(&home);
-            self.processes.insert(
-                name.into(),
-                Process(command.stdout(log()).stderr(log()).stdin(Stdio::null()).spawn().unwrap()),
-            );
+            self.spawn(name);
         }
-        names.iter().for_each(|name| {
-            drop(wait_until(&format!("{name} listens"), || TcpStream::connect(self.address(name)).ok()))
-        });
+        for name in names {
+            wait_for(&format!("{name} listens"), || TcpStream::connect(self.address(name)).is_ok());
+        }
+    }
+
+    fn spawn(&mut self, name: &str) {
+        let home = self.home(name);
+        let port = *self.ports.entry(name.into()).or_insert_with(free_port);
+        let mut command = if name == "redis" {
+            let mut redis = tool("redis-server");
+            redis.args(["--bind", "127.0.0.1", "--appendonly", "yes", "--appendfsync", "always", "--save", ""]);
+            redis.args(["--port", &port.to_string(), "--requirepass", &token("redis")]);
+            redis
+        } else {
+            let role = name.trim_end_matches(char::is_numeric);
+            self.project.forage(&["serve", role, "--listen", &self.address(name)])
+        };
+        fs::create_dir_all(&home).unwrap();
+        let log = || File::options().append(true).create(true).open(home.join("log")).unwrap();
+        command.envs(&self.environment).env("FORAGE_TOKEN", token("worker")).env("TMPDIR", &home);
+        command.current_dir(&home).stdout(log()).stderr(log()).stdin(Stdio::null());
+        self.processes.insert(name.into(), Process(command.spawn().unwrap()));
+    }
+
+    /// Adds a folder to those that the coordinator lets jobs read. It applies to processes that start later.
+    pub fn allow_path(&mut self, folder: &Path) {
+        let allowed = self.environment.get_mut("FORAGE_ALLOW_PATH").unwrap();
+        *allowed += &format!(",{}", folder.display());
     }
 
     pub fn signal(&self, name: &str, which: &str) {
         signal(&self.processes[name].0, which);
     }
 
+    /// Kills a process, which must still be running.
     pub fn kill(&mut self, name: &str) {
         let mut process = self.processes.remove(name).unwrap();
         assert_eq!(process.0.try_wait().unwrap(), None, "{name} had already exited");
@@ -203,18 +239,24 @@ impl Rig {
         command
     }
 
+    /// Runs the client as the researcher Ada.
     pub fn ada(&self, arguments: &str) -> Outcome {
         run(&mut self.client("ada", arguments))
     }
 
+    /// Runs the client as Ada with `-o json`, and expects success.
     #[track_caller]
     pub fn json(&self, arguments: &str) -> Value {
-        serde_json::from_str(&self.ada(&format!("{arguments} -o json")).success().stdout).unwrap()
+        let outcome = self.ada(&format!("{arguments} -o json")).success();
+        serde_json::from_str(&outcome.stdout).unwrap()
     }
 
+    /// Submits the recipe as Ada without waiting for the job, and returns the job's id.
     #[track_caller]
     pub fn submit(&self, flags: &str) -> String {
-        self.ada(format!("submit recipe.toml --no-wait {flags}").trim()).success().stdout.trim().to_owned()
+        let arguments = format!("submit recipe.toml --no-wait {flags}");
+        let outcome = self.ada(arguments.trim()).success();
+        outcome.stdout.trim().to_owned()
     }
 
     pub fn job(&self, id: &str) -> Job {
@@ -228,16 +270,19 @@ impl Rig {
         let job = self.job(id);
         let goal = job.version + updates;
         assert!(goal <= job.final_version, "the job is too short for this test");
-        wait_until("the job advances", || (self.job(id).version >= goal).then_some(()));
+        wait_for("the job advances", || self.job(id).version >= goal);
     }
 
+    /// Waits until a coordinator leads, and returns its name.
     pub fn leader(&self) -> &'static str {
         let leads = |name: &&str| {
-            self.runtime.block_on(client::jobs(self.pool(name, Some("ops"))).get_cluster(GetClusterRequest {})).is_ok()
+            let mut jobs = client::jobs(self.pool(name, Some("ops")));
+            self.runtime.block_on(jobs.get_cluster(GetClusterRequest {})).is_ok()
         };
         wait_until("a coordinator leads", || ["coordinator", "coordinator2"].into_iter().find(leads))
     }
 
+    /// Waits for the job to succeed, and pulls its results into the folder `out`.
     #[track_caller]
     pub fn finish(&self, id: &str, out: &str) {
         self.ada(&format!("job watch {id} --out {out}")).success();
@@ -245,12 +290,19 @@ impl Rig {
 }
 
 impl Drop for Rig {
+    /// Prints the processes' logs if the test is failing.
     fn drop(&mut self) {
-        for name in
-            self.ports.keys().filter(|name| std::thread::panicking() && *name != "redis" && self.home(name).exists())
-        {
+        if !std::thread::panicking() {
+            return;
+        }
+        for name in self.ports.keys() {
+            if name == "redis" || !self.home(name).exists() {
+                continue;
+            }
             println!("--- {name}");
-            self.log(name).lines().filter(|line| !line.contains("DEBUG")).for_each(|line| println!("{line}"));
+            for line in self.log(name).lines().filter(|line| !line.contains("DEBUG")) {
+                println!("{line}");
+            }
         }
     }
 }

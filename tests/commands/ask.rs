@@ -1,3 +1,5 @@
+//! `forage ask`.
+
 use std::fs::{self, File};
 
 use serde_json::{Value, json};
@@ -13,13 +15,17 @@ fn it_answers_as_an_evaluation_does_and_streams_that_episode() {
     let responses = project.lines("out/responses.jsonl");
     let evaluated = responses.iter().rfind(|line| line["example_id"] == "0_1").unwrap();
     let asked: Value = serde_json::from_str(&project.succeed(&["ask", "out", "what I like", "--json"]).stdout).unwrap();
-    assert_eq!((&asked["answer"], &asked["queries"]), (&evaluated["answer"], &evaluated["queries"]));
+    assert_eq!(asked["answer"], evaluated["answer"]);
+    assert_eq!(asked["queries"], evaluated["queries"]);
 
-    let episode: String =
-        evaluated["spans"].as_array().unwrap()[1..].iter().map(|span| span[1].as_str().unwrap()).collect();
+    let after_prompt = &evaluated["spans"].as_array().unwrap()[1..];
+    let mut episode: String = after_prompt.iter().map(|span| span[1].as_str().unwrap()).collect();
+    if evaluated["answer"].is_null() {
+        episode.push_str("(It gave no answer.)");
+    }
     let plain = |text: &str| text.replace("<|im_end|>", "").replace(|c: char| !c.is_ascii_graphic(), "");
-    let episode = episode + if evaluated["answer"].is_null() { "(It gave no answer.)" } else { "" };
-    assert_eq!(plain(&project.succeed(&["ask", "out", "what I like"]).stdout), plain(&episode));
+    let streamed = project.succeed(&["ask", "out", "what I like"]).stdout;
+    assert_eq!(plain(&streamed), plain(&episode));
     let untrained = project.succeed(&[&["ask", "recipe.toml", "what I like"][..], &SEARCHES].concat()).stdout;
     assert_ne!(plain(&untrained), plain(&episode));
 }
@@ -32,14 +38,17 @@ fn a_conversation_runs_over_a_folder_of_notes() {
     project.write("typed", "what I like\nwhat I like\n\nwhat I like\n");
     let mut command =
         project.forage(&["ask", "recipe.toml", "--profile", "notes", "--json", "--set", "rollout.prefetch=question"]);
-    let said = parse_lines(&run(command.stdin(File::open(project.path("typed")).unwrap())).success().stdout);
-    assert_eq!(said[0]["retrieved"][0], json!(["drinks.md#1"]));
-    assert!(said[0] != said[1] && said[0] == said[2], "the history should count, until an empty line: {said:?}");
+    command.stdin(File::open(project.path("typed")).unwrap());
+    let replies = parse_lines(&run(&mut command).success().stdout);
+    assert_eq!(replies[0]["retrieved"][0], json!(["drinks.md#1"]));
+    assert_ne!(replies[0], replies[1], "the history should count");
+    assert_eq!(replies[0], replies[2], "an empty line should clear the history");
 }
 
 #[test]
 fn bad_input_is_named() {
-    let (project, long) = (Project::new(), "what ".repeat(500));
+    let project = Project::new();
+    let long = "what ".repeat(500);
     for (arguments, cause) in [
         (&["recipe.toml", "what", "--set", "retrieval.corpus="][..], "give --profile or --corpus"),
         (&["recipe.toml", "what", "--profile", "gone"], "gone"),
@@ -48,6 +57,7 @@ fn bad_input_is_named() {
         (&[".", "what"], "no finished run"),
     ] {
         let refusal = run(project.forage(&["ask"]).args(arguments));
-        assert!(refusal.status == Some(2) && refusal.stderr.contains(cause), "{cause}: {}", refusal.stderr);
+        assert_eq!(refusal.status, Some(2), "{cause}: {}", refusal.stderr);
+        assert!(refusal.stderr.contains(cause), "{cause}: {}", refusal.stderr);
     }
 }

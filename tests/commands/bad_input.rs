@@ -1,3 +1,5 @@
+//! What `forage train` says about bad input.
+
 use std::fs;
 
 use serde_json::json;
@@ -33,7 +35,8 @@ fn bad_input_gets_one_message_before_any_training() {
     ];
     for (setting, expected) in cases {
         let outcome = run(project.command("out", &[setting]).env("HF_HUB_OFFLINE", "1"));
-        assert_eq!((outcome.status, outcome.stderr.lines().count()), (Some(2), 1), "{setting}: {}", outcome.stderr);
+        assert_eq!(outcome.status, Some(2), "{setting}: {}", outcome.stderr);
+        assert_eq!(outcome.stderr.lines().count(), 1, "{setting}: {}", outcome.stderr);
         assert!(outcome.stderr.contains(expected), "{setting}: {}", outcome.stderr);
         assert!(!project.path("out").exists());
     }
@@ -44,6 +47,7 @@ fn someone_elses_files_are_not_overwritten() {
     let project = Project::new();
     project.write("metrics.jsonl", "mine");
     let outcome = run(&mut project.command(".", &[]));
-    assert!(outcome.status == Some(2) && outcome.stderr.contains("already holds metrics.jsonl"), "{}", outcome.stderr);
+    assert_eq!(outcome.status, Some(2), "{}", outcome.stderr);
+    assert!(outcome.stderr.contains("already holds metrics.jsonl"), "{}", outcome.stderr);
     assert_eq!(fs::read_to_string(project.path("metrics.jsonl")).unwrap(), "mine");
 }

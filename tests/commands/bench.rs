@@ -1,3 +1,5 @@
+//! `forage bench`.
+
 use serde_json::Value;
 
 use crate::project::Project;
@@ -13,7 +15,8 @@ fn each_workload_computes_every_shared_prefix_once() {
             "num_attention_heads": 2, "max_position_embeddings": 2048, "rms_norm_eps": 1e-6}"#,
     );
     // The last token of a trajectory is drawn and never computed.
-    let (answer, episode) = (63.0, 3.0 * 32.0 + 2.0 * 192.0 - 1.0);
+    let answer = 63.0;
+    let episode = 3.0 * 32.0 + 2.0 * 192.0 - 1.0;
     for (workload, figure, tokens) in [
         ("shared-prompt", "generation_tokens", 2.0 * (512.0 + 5.0 * answer)),
         ("search", "update_tokens", 2.0 * (256.0 + 5.0 * episode)),
@@ -23,9 +26,7 @@ fn each_workload_computes_every_shared_prefix_once() {
         let arguments =
             ["bench", "--json", "--model", "shape", "--random-weights", "--steps", "1", "--workload", workload];
         let figures: Value = serde_json::from_str(&project.succeed(&arguments).stdout).unwrap();
-        assert!(
-            (figures[figure].as_f64().unwrap() - tokens).abs() <= 2.0,
-            "{workload} should compute {tokens}: {figures}"
-        );
+        let computed = figures[figure].as_f64().unwrap();
+        assert!((computed - tokens).abs() <= 2.0, "{workload} should compute {tokens}: {figures}");
     }
 }

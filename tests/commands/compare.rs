@@ -1,3 +1,5 @@
+//! `forage compare`.
+
 use std::fs;
 
 use crate::project::{Project, run};
@@ -16,7 +18,8 @@ methods = [
 "#;
 
 pub fn write_comparison(project: &Project) {
-    project.write("table.toml", &FILE.replace("PASTE", &format!("{:?}", in_project("recipes/baselines/paste.toml"))));
+    let paste_recipe = format!("{:?}", in_project("recipes/baselines/paste.toml"));
+    project.write("table.toml", &FILE.replace("PASTE", &paste_recipe));
 }
 
 /// A run's rewards at a step, in the order of the examples' ids.
@@ -30,6 +33,7 @@ fn mean(values: &[f64]) -> f64 {
     values.iter().sum::<f64>() / values.len() as f64
 }
 
+/// The numbers in the rest of the row that begins with `start`.
 fn figures(csv: &str, start: &str) -> Vec<f64> {
     let row = csv.lines().find_map(|row| row.strip_prefix(start)).unwrap_or_else(|| panic!("{start} in {csv}"));
     row.split(',').filter_map(|cell| cell.parse().ok()).collect()
@@ -41,33 +45,34 @@ fn a_comparison_resumes_and_its_table_follows_from_the_runs() {
     write_comparison(&project);
     let compare = |flags: &[&str]| project.succeed(&[&["compare", "table.toml", "--out", "out"], flags].concat());
     let partial = compare(&["--only", "Again"]);
-    assert!(
-        partial.stderr.contains("Run 1 of 2: trained/seed-2") && partial.stdout.contains("not run"),
-        "{}",
-        partial.stderr
-    );
+    assert!(partial.stderr.contains("Run 1 of 2: trained/seed-2"), "{}", partial.stderr);
+    assert!(partial.stdout.contains("not run"), "{}", partial.stderr);
     let whole = compare(&["--format", "csv"]);
     assert!(whole.stderr.contains("Run 2 of 2: trained/seed-1"), "{}", whole.stderr);
     assert_eq!(whole.stdout, fs::read_to_string(project.path("out/results.csv")).unwrap());
     assert_eq!(rewards(&project, "again/seed-2", 0), rewards(&project, "trained/seed-2", 2));
 
     let over_seeds = |step| {
-        let [one, two] = ["trained/seed-1", "trained/seed-2"].map(|run| rewards(&project, run, step));
-        Vec::from_iter(one.iter().zip(two).map(|(one, two)| (one + two) / 2.0))
+        let one = rewards(&project, "trained/seed-1", step);
+        let two = rewards(&project, "trained/seed-2", step);
+        one.iter().zip(two).map(|(one, two)| (one + two) / 2.0).collect::<Vec<_>>()
     };
-    let (last, pasted) = (mean(&over_seeds(2)), mean(&rewards(&project, "paste-b/seed-1", 0)));
+    let last = mean(&over_seeds(2));
+    let pasted = mean(&rewards(&project, "paste-b/seed-1", 0));
     let row = figures(&whole.stdout, ",,Trained,1 2,reward_mean,'=Paste|<b>,8,");
-    for (estimate, expected) in row.chunks(3).zip([last, last - pasted, last - mean(&over_seeds(0))]) {
-        assert!((estimate[0] - expected).abs() < 1e-9 && estimate[1] < expected && expected < estimate[2], "{row:?}");
+    let first = mean(&over_seeds(0));
+    // The row has the score, its gain over pasting and its gain from training. Each is followed by its interval.
+    for (cells, expected) in row.chunks(3).zip([last, last - pasted, last - first]) {
+        let &[estimate, lower, upper] = cells else { panic!("{row:?}") };
+        assert!((estimate - expected).abs() < 1e-9, "{row:?}");
+        assert!(lower < expected, "{row:?}");
+        assert!(expected < upper, "{row:?}");
     }
     assert_eq!(row.len(), 9);
 
     let again = compare(&["--format", "markdown", "--per-seed"]);
-    assert!(
-        !again.stderr.contains("Run 1") && again.stdout.contains("\n| =Paste\\|\\<b\\> | 1 | "),
-        "{}",
-        again.stdout
-    );
+    assert!(!again.stderr.contains("Run 1"), "{}", again.stdout);
+    assert!(again.stdout.contains("\n| =Paste\\|\\<b\\> | 1 | "), "{}", again.stdout);
     assert_eq!(again.stdout.matches("\n| Trained |").count(), 2);
     assert!(project.path("out/report.html").exists());
 
@@ -80,13 +85,21 @@ fn a_comparison_resumes_and_its_table_follows_from_the_runs() {
     // A changed setting never passes for a finished run.
     let changed =
         run(&mut project.forage(&["compare", "table.toml", "--out", "out", "--set", "rollout.turn_tokens=9"]));
-    assert!(changed.status == Some(2) && changed.stderr.contains("4 of 4 runs did not finish"), "{}", changed.stderr);
+    assert_eq!(changed.status, Some(2), "{}", changed.stderr);
+    assert!(changed.stderr.contains("4 of 4 runs did not finish"), "{}", changed.stderr);
 }
 
 #[test]
 fn differences_are_paired_by_question() {
     let project = Project::new();
-    project.write("table.toml", "recipe = \"recipe.toml\"\nmetrics = [\"f1\"]\nset.train.steps = 0\nset.warm_start.steps = 0\nmethods = [{ name = \"a\" }, { name = \"b\" }]");
+    let comparison = [
+        r#"recipe = "recipe.toml""#,
+        r#"metrics = ["f1"]"#,
+        "set.train.steps = 0",
+        "set.warm_start.steps = 0",
+        r#"methods = [{ name = "a" }, { name = "b" }]"#,
+    ];
+    project.write("table.toml", &comparison.join("\n"));
     let arguments = ["compare", "table.toml", "--out", "out", "--format", "csv"];
     project.succeed(&arguments);
     // Questions vary widely, and b is 0.1 better on each of those that both have, in whatever order.
@@ -97,31 +110,36 @@ fn differences_are_paired_by_question() {
     project.write("out/a/seed-1/responses.jsonl", &(0..400).map(|id| line(id, 0.0)).collect::<String>());
     project.write("out/b/seed-1/responses.jsonl", &(20..400).rev().map(|id| line(id, 0.1)).collect::<String>());
     let table = project.succeed(&arguments).stdout;
-    assert!(figures(&table, ",,b,1,f1,a,380,")[3..].iter().all(|figure| (figure - 0.1).abs() < 1e-9), "{table}");
+    let gain = &figures(&table, ",,b,1,f1,a,380,")[3..];
+    assert!(gain.iter().all(|figure| (figure - 0.1).abs() < 1e-9), "{table}");
     // The normal approximation for 400 draws, uniform over a width of 0.8.
-    let (own, expected) = (figures(&table, ",,a,1,f1,a,400,"), 2.0 * 1.96 * 0.8 / 12_f64.sqrt() / 20.0);
-    assert!(((own[2] - own[1]) / expected - 1.0).abs() < 0.1, "{table}");
+    let own = figures(&table, ",,a,1,f1,a,400,");
+    let expected_width = 2.0 * 1.96 * 0.8 / 12_f64.sqrt() / 20.0;
+    let interval_width = own[2] - own[1];
+    assert!((interval_width / expected_width - 1.0).abs() < 0.1, "{table}");
 }
 
 #[test]
 fn another_model_in_a_folder_of_the_same_name_does_not_inherit_the_scores() {
     let project = Project::new();
-    project.write("table.toml", "recipe = 'recipe.toml'\nmetrics = ['f1']\nset.train.steps = 0\nset.warm_start.steps = 0\nmethods = [{ name = 'a' }]");
+    let comparison = [
+        "recipe = 'recipe.toml'",
+        "metrics = ['f1']",
+        "set.train.steps = 0",
+        "set.warm_start.steps = 0",
+        "methods = [{ name = 'a' }]",
+    ];
+    project.write("table.toml", &comparison.join("\n"));
     let compare = |parent: &str| {
         fs::create_dir(project.path(parent)).unwrap();
         std::os::unix::fs::symlink(tiny_folder().path, project.path(parent).join("model")).unwrap();
-        run(&mut project.forage(&[
-            "compare",
-            "table.toml",
-            "--out",
-            "out",
-            "--set",
-            &format!("model.name={parent}/model"),
-        ]))
+        let model = format!("model.name={parent}/model");
+        run(&mut project.forage(&["compare", "table.toml", "--out", "out", "--set", &model]))
     };
     assert_eq!(compare("one").status, Some(0));
     let refusal = compare("two");
-    assert!(refusal.status == Some(2) && refusal.stderr.contains("one/model). Restore"), "{}", refusal.stderr);
+    assert_eq!(refusal.status, Some(2), "{}", refusal.stderr);
+    assert!(refusal.stderr.contains("one/model). Restore"), "{}", refusal.stderr);
 }
 
 #[test]
@@ -143,17 +161,19 @@ fn mistakes_are_found_before_any_run_starts() {
     ] {
         project.write("table.toml", &format!("recipe = 'recipe.toml'\nmetrics = ['f2']\n{rest}"));
         let refusal = run(&mut project.forage(&["compare", "table.toml", "--out", "out"]));
-        assert!(refusal.status == Some(2) && refusal.stderr.contains(cause), "{cause}: {}", refusal.stderr);
+        assert_eq!(refusal.status, Some(2), "{cause}: {}", refusal.stderr);
+        assert!(refusal.stderr.contains(cause), "{cause}: {}", refusal.stderr);
         assert!(!project.path("out").exists());
     }
 }
 
 #[test]
 fn every_shipped_comparison_is_valid() {
-    let (project, files) =
-        (Project::new(), Vec::from_iter(in_project("recipes/comparisons").read_dir().unwrap().flatten()));
+    let project = Project::new();
+    let files: Vec<_> = in_project("recipes/comparisons").read_dir().unwrap().flatten().collect();
     assert_eq!(files.len(), 7);
     for file in files {
-        assert!(project.succeed(&["compare", file.path().to_str().unwrap(), "--dry-run"]).stdout.contains("seed-1"));
+        let plan = project.succeed(&["compare", file.path().to_str().unwrap(), "--dry-run"]).stdout;
+        assert!(plan.contains("seed-1"));
     }
 }

@@ -1,3 +1,5 @@
+//! `forage data show` and `forage data rewrite`.
+
 use std::fs;
 
 use forage_core::task::sha256;
@@ -7,12 +9,18 @@ use crate::http;
 use crate::project::{Project, parse_lines, run};
 use crate::support::*;
 
+// The values of HF_HUB_OFFLINE.
+const ONLINE: &str = "0";
+const OFFLINE: &str = "1";
+
 #[test]
 fn show_prints_a_line_per_example_that_reads_back_the_same() {
-    let (project, sample) = (Project::new(), in_project("recipes/data/synthetic-eval.jsonl"));
+    let project = Project::new();
+    let sample = in_project("recipes/data/synthetic-eval.jsonl");
     let shown = project.succeed(&["data", "show", sample.to_str().unwrap(), "turns.jsonl"]).stdout;
     let keys = ["id", "question", "history", "answers", "rewrite", "gold_passages", "profile", "narrative", "rubric"];
-    assert!(parse_lines(&shown)[88].as_object().unwrap().keys().eq(keys) && shown.lines().count() == 89);
+    assert!(parse_lines(&shown)[88].as_object().unwrap().keys().eq(keys));
+    assert_eq!(shown.lines().count(), 89);
     project.write("shown.jsonl", &shown);
     assert_eq!(project.succeed(&["data", "show", "shown.jsonl"]).stdout, shown);
 }
@@ -32,8 +40,9 @@ fn a_data_set_on_the_hub_is_fetched_once() {
         run(command.env("HF_ENDPOINT", &hub).env("HF_HUB_CACHE", project.path("cache")).env("HF_HUB_OFFLINE", offline))
     };
     let expected = project.succeed(&["data", "show", "turns.jsonl"]).stdout;
-    assert_eq!([show("data/dev.json", "0").stdout, show("data/dev.json", "1").stdout], [expected.as_str(); 2]);
-    assert!(show("absent.json", "0").stderr.contains("absent.json: the data set has no such file"));
+    assert_eq!(show("data/dev.json", ONLINE).stdout, expected);
+    assert_eq!(show("data/dev.json", OFFLINE).stdout, expected);
+    assert!(show("absent.json", ONLINE).stderr.contains("absent.json: the data set has no such file"));
 }
 
 #[test]
@@ -50,11 +59,10 @@ fn rewrite_fills_in_only_what_is_missing_and_says_who_wrote_it() {
     project.write("rows.json", &rows.to_string());
     let outcome = project.succeed(&["data", "rewrite", "rows.json", "--model", SMOL]);
     let lines = parse_lines(&outcome.stdout);
-    assert_eq!(
-        json!(lines.iter().map(|line| &line["rewrite_model"]).collect::<Vec<_>>()),
-        json!([null, "(the question itself)", SMOL, null])
-    );
-    assert_eq!([&lines[0]["rewrite"], &lines[1]["rewrite"]], [&rows[0]["rewrite"], &rows[1]["question"]]);
-    assert!(lines[2]["rewrite"].as_str().is_some_and(|text| text.lines().count() == 1));
+    let authors: Vec<_> = lines.iter().map(|line| &line["rewrite_model"]).collect();
+    assert_eq!(json!(authors), json!([null, "(the question itself)", SMOL, null]));
+    assert_eq!(lines[0]["rewrite"], rows[0]["rewrite"]);
+    assert_eq!(lines[1]["rewrite"], rows[1]["question"]);
+    assert_eq!(lines[2]["rewrite"].as_str().unwrap().lines().count(), 1);
     assert!(outcome.stderr.contains("Filled in 2 rewrites in 4 rows. 1 rows still have none"), "{}", outcome.stderr);
 }

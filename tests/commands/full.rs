@@ -1,3 +1,5 @@
+//! Full fine-tuning with `forage train`.
+
 use std::fs;
 
 use serde_json::Value;
@@ -21,17 +23,21 @@ fn a_fully_tuned_run_resumes_and_its_export_is_a_model() {
     let layer = |run: &str| fs::read(project.path(run).join("export/model-00001-of-00004.safetensors")).unwrap();
     assert!(layer("whole") == layer("resumed"));
     let metrics = project.lines("whole/metrics.jsonl");
-    assert!(column(&metrics, "logprob_gap_max").iter().all(|gap| *gap < 1e-3) && column(&metrics, "kl")[5] > 1e-3);
+    assert!(column(&metrics, "logprob_gap_max").iter().all(|gap| *gap < 1e-3));
+    assert!(column(&metrics, "kl")[5] > 1e-3);
 
     project.succeed(&["export", "whole", "--out", "model"]);
     let reward = |arguments: &[&str]| {
         let settings = ["eval", "--json", "--set", "eval.limit=5", "--set", "deterministic=true"];
-        serde_json::from_str::<Value>(&project.succeed(&[&settings, arguments].concat()).stdout).unwrap()["reward_mean"]
-            .clone()
+        let outcome = project.succeed(&[&settings, arguments].concat());
+        let scores: Value = serde_json::from_str(&outcome.stdout).unwrap();
+        scores["reward_mean"].clone()
     };
     let trained = project.lines("whole/eval.jsonl").pop().unwrap()["reward_mean"].clone();
-    assert_eq!([reward(&["whole"]), reward(&["recipe.toml", "--set", "model.name=model"])], [trained.clone(), trained]);
+    assert_eq!(reward(&["whole"]), trained);
+    assert_eq!(reward(&["recipe.toml", "--set", "model.name=model"]), trained);
 
     let refusal = run(&mut project.forage(&["export", "whole", "--out", "adapter", "--format", "peft"]));
-    assert!(refusal.status == Some(2) && refusal.stderr.contains("no adapter"), "{}", refusal.stderr);
+    assert_eq!(refusal.status, Some(2), "{}", refusal.stderr);
+    assert!(refusal.stderr.contains("no adapter"), "{}", refusal.stderr);
 }

@@ -1,3 +1,5 @@
+//! Resuming a run after a signal, a damaged checkpoint or a full disk.
+
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Command;
@@ -7,6 +9,7 @@ use serde_json::Value;
 use crate::project::{Project, run};
 use crate::support::*;
 
+/// Settings under which two runs give the same bits.
 const REPEATABLE: [&str; 5] = [
     "deterministic=true",
     "model.threads=1",
@@ -15,27 +18,32 @@ const REPEATABLE: [&str; 5] = [
     "learner.checkpoint_every=5",
 ];
 
-/// Sends a signal once a line of the run's output starts with `cue`, and returns the exit status and the last line.
-fn stop_at(project: &Project, cue: &str, which: &str) -> (Option<i32>, String) {
+/// How a signalled run ended.
+struct Stopped {
+    status: Option<i32>,
+    last_line: String,
+}
+
+/// Starts a run, and sends it a signal once a line of its output starts with `cue`.
+fn stop_at(project: &Project, cue: &str, signal_name: &str) -> Stopped {
     let mut child = project.command("out", &REPEATABLE).spawn().unwrap();
     let mut lines = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap);
     assert!(lines.any(|line| line.starts_with(cue)), "{cue} never came");
-    signal(&child, which);
-    let last = lines.last().unwrap_or_default();
-    (child.wait().unwrap().code(), last)
+    signal(&child, signal_name);
+    let last_line = lines.last().unwrap_or_default();
+    Stopped { status: child.wait().unwrap().code(), last_line }
 }
 
 #[test]
 fn interrupted_and_killed_runs_resume_to_the_same_bits() {
     let project = Project::new();
     project.train("undisturbed", &REPEATABLE);
-    assert_eq!(
-        stop_at(&project, "warm start 3/", "INT"),
-        (Some(130), "Stopped. Run the same command to resume.".into())
-    );
-    assert_eq!(stop_at(&project, "step 1/", "KILL").0, None);
-    assert_eq!(stop_at(&project, "step ", "TERM").0, Some(130));
-    assert_eq!(stop_at(&project, "step 14/", "KILL").0, None);
+    let interrupted = stop_at(&project, "warm start 3/", "INT");
+    assert_eq!(interrupted.status, Some(130));
+    assert_eq!(interrupted.last_line, "Stopped. Run the same command to resume.");
+    assert_eq!(stop_at(&project, "step 1/", "KILL").status, None);
+    assert_eq!(stop_at(&project, "step ", "TERM").status, Some(130));
+    assert_eq!(stop_at(&project, "step 14/", "KILL").status, None);
     assert!(project.train("out", &REPEATABLE).stderr.starts_with("Resuming out"));
     project.assert_same_run("out", "undisturbed");
 
@@ -50,22 +58,17 @@ fn a_damaged_checkpoint_is_passed_over_for_the_one_before() {
     project.train("undisturbed", &with_steps("train.steps=24"));
     project.train("out", &with_steps("train.steps=10"));
     let journal = fs::read_to_string(project.path("out/state/journal")).unwrap();
-    let last: Value = serde_json::from_str(
-        journal.lines().rfind(|line| line.contains("committed")).unwrap().split_once(' ').unwrap().1,
-    )
-    .unwrap();
-    let checkpoint =
-        project.path("out/state/jobs/run/blobs").join(last["committed"]["checkpoint"]["sha256"].as_str().unwrap());
+    let last_commit = journal.lines().rfind(|line| line.contains("committed")).unwrap();
+    let (_checksum, event) = last_commit.split_once(' ').unwrap();
+    let event: Value = serde_json::from_str(event).unwrap();
+    let sha256 = event["committed"]["checkpoint"]["sha256"].as_str().unwrap();
+    let checkpoint = project.path("out/state/jobs/run/blobs").join(sha256);
     let mut bytes = fs::read(&checkpoint).unwrap();
     *bytes.last_mut().unwrap() ^= 1;
     fs::write(checkpoint, bytes).unwrap();
 
-    assert!(
-        project
-            .train("out", &with_steps("train.steps=24"))
-            .stderr
-            .contains("passing over the checkpoint of version 22")
-    );
+    let resumed = project.train("out", &with_steps("train.steps=24"));
+    assert!(resumed.stderr.contains("passing over the checkpoint of version 22"));
     project.assert_same_run("out", "undisturbed");
 }
 
@@ -76,7 +79,8 @@ fn a_run_is_not_resumed_with_other_settings_or_data() {
     let metrics = project.lines("out/metrics.jsonl");
     let refusal = |settings: &[&str]| {
         let outcome = run(&mut project.command("out", settings));
-        assert_eq!((outcome.status, &project.lines("out/metrics.jsonl")), (Some(2), &metrics));
+        assert_eq!(outcome.status, Some(2));
+        assert_eq!(project.lines("out/metrics.jsonl"), metrics);
         outcome.stderr
     };
     assert!(refusal(&["seed=2"]).contains("seed was 1 and is now 2"));
@@ -87,7 +91,8 @@ fn a_run_is_not_resumed_with_other_settings_or_data() {
 
 #[test]
 fn a_run_folder_resumes_after_it_is_moved_with_its_data() {
-    let (first, second) = (Project::new(), Project::new());
+    let first = Project::new();
+    let second = Project::new();
     first.train("out", &["train.steps=1"]);
     copy_folder(&first.path("out/state"), &second.path("out/state"));
     second.train("out", &["train.steps=2", "actor.kv_cache_mb=8"]);
@@ -99,17 +104,15 @@ fn a_run_folder_resumes_after_it_is_moved_with_its_data() {
 fn a_full_disk_stops_the_run_with_the_cause_and_it_resumes() {
     let project = Project::new();
     project.train("undisturbed", &REPEATABLE);
-    let (train, mut limited) = (project.command("out", &REPEATABLE), Command::new("sh"));
+    let train = project.command("out", &REPEATABLE);
+    let mut limited = Command::new("sh");
     limited
         .args(["-c", "trap '' XFSZ; ulimit -f 160; exec \"$@\"", "sh"])
         .arg(train.get_program())
         .args(train.get_args());
     let outcome = run(limited.current_dir(project.path("")));
-    assert!(
-        outcome.status == Some(1) && outcome.stderr.contains("the artifact store: File too large"),
-        "{}",
-        outcome.stderr
-    );
+    assert_eq!(outcome.status, Some(1), "{}", outcome.stderr);
+    assert!(outcome.stderr.contains("the artifact store: File too large"), "{}", outcome.stderr);
     assert!(project.train("out", &REPEATABLE).stderr.starts_with("Resuming out"));
     project.assert_same_run("out", "undisturbed");
 }

@@ -1,6 +1,7 @@
 //! What earlier versions stored. The samples are never made again: a new format gets a new folder.
 
 use std::fs;
+use std::io::Write;
 
 use forage_coordinator::state::{Cluster, Timing};
 use forage_core::task::Artifact;
@@ -24,8 +25,10 @@ fn sample() -> Project {
 fn a_run_of_format_1_resumes_from_its_checkpoint() {
     let project = sample();
     let stderr = project.train("run", &["train.steps=3"]).stderr;
-    assert!(stderr.contains("Resuming run") && !stderr.contains("passing over"), "{stderr}");
-    let (metrics, stored) = (project.lines("run/metrics.jsonl"), project.lines("metrics.jsonl"));
+    assert!(stderr.contains("Resuming run"), "{stderr}");
+    assert!(!stderr.contains("passing over"), "{stderr}");
+    let metrics = project.lines("run/metrics.jsonl");
+    let stored = project.lines("metrics.jsonl");
     assert_eq!(column(&metrics, "step"), [1.0, 2.0, 3.0]);
     for (key, value) in stored[1].as_object().unwrap() {
         assert_eq!(&metrics[1][key], value, "{key}");
@@ -38,16 +41,21 @@ fn a_snapshot_of_format_1_is_restored() {
     let snapshot = fs::read(in_project("tests/fixtures/format-1/snapshot.json")).unwrap();
     let mut cluster = Cluster::restore(Some(&snapshot), [], Timing::default()).unwrap();
     assert_eq!(cluster.job("run").unwrap().version(), 3);
-    assert_eq!(cluster.lease("run", "actor", Default::default()).unwrap().1.policy.unwrap().version, 3);
+    let (_, task) = cluster.lease("run", "actor", Default::default()).unwrap();
+    assert_eq!(task.policy.unwrap().version, 3);
 }
 
 #[test]
 fn indexes_of_format_1_are_searched() {
-    let (project, encoder) = (sample(), format!("retrieval.encoder={}", tiny_contriever()));
+    let project = sample();
+    let encoder = format!("retrieval.encoder={}", tiny_contriever());
     for settings in [&["retrieval.index=bm25"][..], &["retrieval.index=dense", "retrieval.method=dense", &encoder]] {
         let mut arguments = vec!["score", "--data", "turns.jsonl", "--search", "rewrite", "--json"];
-        arguments.extend(settings.iter().flat_map(|setting| ["--set", setting]));
-        assert_eq!(serde_json::from_str::<Value>(&project.succeed(&arguments).stdout).unwrap()["hit_at_3"], 1.0);
+        for setting in settings {
+            arguments.extend(["--set", setting]);
+        }
+        let scores: Value = serde_json::from_str(&project.succeed(&arguments).stdout).unwrap();
+        assert_eq!(scores["hit_at_3"], 1.0);
     }
 }
 
@@ -63,11 +71,11 @@ fn a_checkpoint_of_a_newer_format_is_refused() {
 fn sample_of_full_tuning() -> Project {
     let project = sample();
     copy_folder(&in_project("tests/fixtures/format-1-full"), &project.path(""));
-    for file in ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"]
-        .into_iter()
-        .filter(|file| tiny_folder().path.join(file).exists())
-    {
-        fs::copy(tiny_folder().path.join(file), project.path("speck").join(file)).unwrap();
+    for file in ["tokenizer.json", "tokenizer_config.json", "chat_template.jinja"] {
+        let source = tiny_folder().path.join(file);
+        if source.exists() {
+            fs::copy(source, project.path("speck").join(file)).unwrap();
+        }
     }
     project
 }
@@ -75,24 +83,25 @@ fn sample_of_full_tuning() -> Project {
 #[test]
 fn a_fully_tuned_run_of_format_1_resumes_and_its_patches_apply() {
     let project = sample_of_full_tuning();
-    let blob =
-        |artifact: &Artifact| fs::read(project.path("full/state/jobs/run/blobs").join(&artifact.sha256)).unwrap();
-    let blobs = fs::read_dir(project.path("full/state/jobs/run/blobs")).unwrap().flatten();
-    let entries = blobs
-        .filter_map(|file| Listing::parse(&fs::read(file.path()).unwrap()).ok())
-        .flat_map(|listing| listing.files.into_values());
-    let patched: Vec<_> = entries.filter(|entry| entry.patches.len() == 1).collect();
+    let blobs = project.path("full/state/jobs/run/blobs");
+    let blob = |artifact: &Artifact| fs::read(blobs.join(&artifact.sha256)).unwrap();
+    let mut patched = Vec::new();
+    for file in fs::read_dir(&blobs).unwrap().flatten() {
+        // Only some of the blobs are listings.
+        if let Ok(listing) = Listing::parse(&fs::read(file.path()).unwrap()) {
+            patched.extend(listing.files.into_values().filter(|entry| entry.patches.len() == 1));
+        }
+    }
     assert!(!patched.is_empty());
     for entry in patched {
-        let (Patch { base, patch }, mut result) = (&entry.patches[0], Vec::new());
-        bundle::patch::apply(base, &blob(base)[..], &blob(patch), |chunk| {
-            std::io::Write::write_all(&mut result, chunk)
-        })
-        .unwrap();
+        let Patch { base, patch } = &entry.patches[0];
+        let mut result = Vec::new();
+        bundle::patch::apply(base, &blob(base)[..], &blob(patch), |chunk| result.write_all(chunk)).unwrap();
         assert_eq!(Artifact::of(&result), entry.content);
     }
 
     let stderr = project.succeed(&["train", "full.toml", "--out", "full", "--set", "train.steps=3"]).stderr;
-    assert!(stderr.contains("Resuming full") && !stderr.contains("passing over"), "{stderr}");
+    assert!(stderr.contains("Resuming full"), "{stderr}");
+    assert!(!stderr.contains("passing over"), "{stderr}");
     assert_eq!(column(&project.lines("full/metrics.jsonl"), "step"), [1.0, 2.0, 3.0]);
 }

@@ -1,3 +1,7 @@
+//! The GRPO loss and its gradients, against PyTorch and however the batch is split.
+
+use std::collections::HashSet;
+
 use forage_core::recipe::{Learner, Recipe, Train};
 use forage_core::task::UpdateStats;
 use forage_core::trajectory::{Author, Draw, Group, Trajectory, Transcript};
@@ -15,6 +19,7 @@ use tch::{Kind, Tensor};
 use super::Fixture;
 use crate::support::*;
 
+/// The policy's gradient on the fixture's batch, after `change` has edited the recipe.
 fn gradient(change: impl FnOnce(&mut Recipe)) -> (UpdateStats, Tensor) {
     let fixture = Fixture::load();
     let mut trainer = fixture.trainer(tiny(true), change);
@@ -43,9 +48,12 @@ fn clipped_epochs_match_pytorch() {
     let mut trainer = fixture.trainer(tiny(true), |recipe| recipe.train.epochs = fixture.losses.len());
     let stats = trainer.update(fixture.version, &fixture.groups()).unwrap();
     assert!(stats.clipped_share > 0.2);
-    assert!((stats.loss - fixture.losses.iter().sum::<f64>() / fixture.losses.len() as f64).abs() < 1e-4);
-    let [before, expected] = ["policy.", "updated."].map(|which| flat(&fixture_tensors("grpo.safetensors", which)));
-    let error = (flat(&trainer.policy().weights()) - &expected).norm() / (expected - before).norm();
+    let mean_loss = fixture.losses.iter().sum::<f64>() / fixture.losses.len() as f64;
+    assert!((stats.loss - mean_loss).abs() < 1e-4);
+    let before = flat(&fixture_tensors("grpo.safetensors", "policy."));
+    let expected = flat(&fixture_tensors("grpo.safetensors", "updated."));
+    let after = flat(&trainer.policy().weights());
+    let error = (after - &expected).norm() / (expected - before).norm();
     assert!(error.double_value(&[]) < 1e-3, "{error}");
 }
 
@@ -53,9 +61,12 @@ fn clipped_epochs_match_pytorch() {
 fn micro_batches_chunks_and_recomputation_give_the_same_gradient() {
     let (whole_stats, whole) = gradient(|_| {});
     let mut groups = Fixture::load().groups();
-    groups.iter_mut().for_each(|group| group.trajectories.retain(|each| each.score.is_some()));
-    for (ways, head_chunk_tokens, activations_mb) in [(1, 1, 0), (2, 7, 1), (5, 128, 0), (8, 3, 1024)] {
-        let micro_batch_tokens = (1..500).find(|&budget| pack(&samples(&groups), budget).len() == ways).unwrap();
+    for group in &mut groups {
+        group.trajectories.retain(|each| each.score.is_some());
+    }
+    for (micro_batches, head_chunk_tokens, activations_mb) in [(1, 1, 0), (2, 7, 1), (5, 128, 0), (8, 3, 1024)] {
+        let micro_batch_tokens =
+            (1..500).find(|&budget| pack(&samples(&groups), budget).len() == micro_batches).unwrap();
         let (stats, split) = gradient(|recipe| {
             recipe.learner = Learner { micro_batch_tokens, head_chunk_tokens, activations_mb, ..Learner::default() };
         });
@@ -66,31 +77,35 @@ fn micro_batches_chunks_and_recomputation_give_the_same_gradient() {
 
 #[test]
 fn packed_trajectories_share_their_prompt_and_do_not_see_each_other() {
-    let (decoder, groups) = (tiny(false), Fixture::load().groups());
-    let (samples, body) = (samples(&groups), Body::new(decoder.share(), Some(fixture_adapter(&decoder, "policy."))));
+    let decoder = tiny(false);
+    let groups = Fixture::load().groups();
+    let samples = samples(&groups);
+    let body = Body::new(decoder.share(), Some(fixture_adapter(&decoder, "policy.")));
     let head = Head { decoder: &decoder, temperature: 1.0, chunk: 16 };
     let sorted_logprobs = |budget| {
-        let each: Vec<Tensor> = pack(&samples, budget)
-            .iter()
-            .map(|batch| head.logprobs(&body.forward(batch), &batch.predictions))
-            .collect();
-        Tensor::cat(&each, 0).sort(0, false).0
+        let mut logprobs = Vec::new();
+        for batch in &pack(&samples, budget) {
+            logprobs.push(head.logprobs(&body.forward(batch), &batch.predictions));
+        }
+        Tensor::cat(&logprobs, 0).sort(0, false).0
     };
     assert_eq!(pack(&samples, 1).len(), samples.len());
     assert_close(&sorted_logprobs(10_000), &sorted_logprobs(1), 1e-5);
 
-    let distinct_prefixes: std::collections::HashSet<&[u32]> = samples
-        .iter()
-        .flat_map(|each| {
-            (1..=each.transcript.draws().last().unwrap().0).map(|length| &each.transcript.tokens()[..length])
-        })
-        .collect();
+    let mut distinct_prefixes = HashSet::new();
+    for sample in &samples {
+        let last_drawn = sample.transcript.draws().last().unwrap().0;
+        for length in 1..=last_drawn {
+            distinct_prefixes.insert(&sample.transcript.tokens()[..length]);
+        }
+    }
     assert_eq!(pack(&samples, 10_000)[0].tokens.len(), distinct_prefixes.len());
 }
 
 #[test]
 fn junk_at_untrained_positions_changes_nothing() {
-    let (decoder, groups) = (tiny(false), Fixture::load().groups());
+    let decoder = tiny(false);
+    let groups = Fixture::load().groups();
     let sample =
         samples(&groups).into_iter().find(|each| each.transcript.authors().contains(&Author::Environment)).unwrap();
     let batch = pack(&[sample], 10_000).remove(0);
@@ -106,25 +121,26 @@ fn junk_at_untrained_positions_changes_nothing() {
     };
     assert!(head.logprobs(&junk, &batch.predictions).equal(&head.logprobs(&hidden, &batch.predictions)));
     assert!(backward(&junk).equal(&backward(&hidden)));
-    let reached = backward(&junk).abs().amax(1, false).count_nonzero(0).int64_value(&[]);
-    assert_eq!(reached as usize, sample.transcript.draws().count());
+    let rows_with_gradient = backward(&junk).abs().amax(1, false).count_nonzero(0).int64_value(&[]);
+    assert_eq!(rows_with_gradient as usize, sample.transcript.draws().count());
 }
 
 #[test]
 fn a_log_ratio_of_200_has_a_finite_gradient() {
-    let column = |values: [f32; 4]| Tensor::from_slice(&values);
-    let logprob = column([0.0, 0.0, -200.0, -200.0]).set_requires_grad(true);
+    let tensor = |values: [f32; 4]| Tensor::from_slice(&values);
+    let logprob = tensor([0.0, 0.0, -200.0, -200.0]).set_requires_grad(true);
     let evidence = Evidence {
-        advantage: column([1.0, -1.0, 1.0, -1.0]),
-        old_logprob: Some(column([-200.0, -200.0, 0.0, 0.0])),
-        sampler_logprob: column([0.0, -400.0, -200.0, 0.0]),
-        on_policy: column([0.0, 0.0, 0.0, 1.0]),
-        reference_logprob: Some(column([-200.0, 0.0, 0.0, 0.0])),
+        advantage: tensor([1.0, -1.0, 1.0, -1.0]),
+        old_logprob: Some(tensor([-200.0, -200.0, 0.0, 0.0])),
+        sampler_logprob: tensor([0.0, -400.0, -200.0, 0.0]),
+        on_policy: tensor([0.0, 0.0, 0.0, 1.0]),
+        reference_logprob: Some(tensor([-200.0, 0.0, 0.0, 0.0])),
     };
     let scored = Scored { logprob: logprob.shallow_clone(), entropy: logprob.zeros_like(), index: Tensor::new() };
     let loss = clipped_surrogate(&scored, &evidence, &Train::default()).loss.sum(Kind::Float);
     loss.backward();
-    assert!(loss.double_value(&[]).is_finite() && logprob.grad().sum(Kind::Float).double_value(&[]).is_finite());
+    assert!(loss.double_value(&[]).is_finite());
+    assert!(logprob.grad().sum(Kind::Float).double_value(&[]).is_finite());
 }
 
 /// The tiny models fill few of the kernels' tiles. These shapes have odd groups of heads, wide heads and a window.
@@ -132,9 +148,9 @@ fn a_log_ratio_of_200_has_a_finite_gradient() {
 fn the_cpu_kernels_gradients_match_libtorchs_in_other_shapes() {
     let trajectory = |seed: u64| {
         let mut transcript = Transcript::new(&random_tokens(seed / 3, 70));
-        random_tokens(seed, 9 * seed as usize)
-            .into_iter()
-            .for_each(|token| transcript.push_policy(Draw { token, logprob: 0.0, allowed: None }));
+        for token in random_tokens(seed, 9 * seed as usize) {
+            transcript.push_policy(Draw { token, logprob: 0.0, allowed: None });
+        }
         Trajectory { transcript, ..Trajectory::default() }
     };
     let groups = [Group { trajectories: (3..8).map(trajectory).collect(), ..Group::default() }];
@@ -149,22 +165,25 @@ fn the_cpu_kernels_gradients_match_libtorchs_in_other_shapes() {
             "model_type": family, "hidden_size": 208, "intermediate_size": 80, "num_attention_heads": heads,
             "num_key_value_heads": kv_heads, "head_dim": head_dim, "sliding_window": 21, "sliding_window_pattern": 2,
         }));
-        let [plain, fused] = [false, true].map(|kernel| {
-            let decoder =
-                Decoder::load(&ModelFolder::local(folder.path()), Placement::CPU.with_cpu_kernel(kernel)).unwrap();
+        let gradients = |kernel| {
+            let placement = Placement::CPU.with_cpu_kernel(kernel);
+            let decoder = Decoder::load(&ModelFolder::local(folder.path()), placement).unwrap();
             let mut recipe = Recipe::default();
             recipe.warm_start.steps = 2;
             let mut trainer = Trainer::new(recipe.into(), decoder).unwrap();
             let mut weights = trainer.policy().weights();
-            weights.values_mut().for_each(|each| {
-                *each = (Tensor::arange(each.numel() as i64, tch::kind::FLOAT_CPU).sin() / 20).view_as(each)
-            });
+            for weight in weights.values_mut() {
+                let wave = Tensor::arange(weight.numel() as i64, tch::kind::FLOAT_CPU).sin() / 20;
+                *weight = wave.view_as(weight);
+            }
             trainer.load_weights(&weights).unwrap();
             trainer.gradient(1, &groups).unwrap();
             trainer.policy().gradients()
-        });
+        };
+        let plain = gradients(false);
+        let fused = gradients(true);
         for (name, expected) in &plain {
-            let error = ((&fused[name] - expected).norm() / expected.norm()).double_value(&[]);
+            let error = relative_error(&fused[name], expected);
             assert!(error < 1e-4, "{family} {name}: {error}");
         }
     }

@@ -1,3 +1,5 @@
+//! The learner's tests, and the batch from PyTorch that most of them train on.
+
 mod gradients;
 mod memory;
 mod optimizer;
@@ -52,11 +54,13 @@ impl Fixture {
     fn recipe(&self) -> Recipe {
         let mut recipe = Recipe { lora: LORA, ..Recipe::default() };
         recipe.rollout.temperature = self.temperature;
-        (recipe.train.kl, recipe.train.learning_rate, recipe.train.baseline) =
-            (self.kl, self.learning_rate, Baseline::Contrast);
+        recipe.train.kl = self.kl;
+        recipe.train.learning_rate = self.learning_rate;
+        recipe.train.baseline = Baseline::Contrast;
         recipe
     }
 
+    /// A trainer with the fixture's policy and reference, after `change` has edited the fixture's recipe.
     fn trainer(&self, decoder: Decoder, change: impl FnOnce(&mut Recipe)) -> Trainer {
         let mut recipe = self.recipe();
         change(&mut recipe);
@@ -79,19 +83,18 @@ impl Fixture {
 
 impl StoredTrajectory {
     fn build(&self, prompt_length: usize) -> Trajectory {
-        let (mut transcript, mut logprobs) = (Transcript::new(&self.tokens[..prompt_length]), self.logprobs.iter());
+        let mut transcript = Transcript::new(&self.tokens[..prompt_length]);
+        let mut logprobs = self.logprobs.iter();
         for (position, &token) in self.tokens.iter().enumerate().skip(prompt_length) {
             if self.trained[position] {
-                transcript.push_policy(Draw {
-                    token,
-                    logprob: *logprobs.next().unwrap(),
-                    allowed: self.allowed[position].clone(),
-                });
+                let logprob = *logprobs.next().unwrap();
+                transcript.push_policy(Draw { token, logprob, allowed: self.allowed[position].clone() });
             } else {
                 transcript.push_environment(&[token]);
             }
         }
         let score = self.reward.map(|reward| Score { reward, ..Score::default() });
-        Trajectory { transcript, queries: vec!["query".into(); self.searched.into()], score, ..Trajectory::default() }
+        let queries = if self.searched { vec!["query".into()] } else { Vec::new() };
+        Trajectory { transcript, queries, score, ..Trajectory::default() }
     }
 }

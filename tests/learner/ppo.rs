@@ -1,3 +1,5 @@
+//! PPO's losses, advantages and critic, against PyTorch.
+
 use forage_core::recipe::{Algorithm, Recipe};
 use forage_learner::Trainer;
 use forage_model::tensors::from_bytes;
@@ -10,7 +12,8 @@ use crate::support::*;
 fn trainer(change: impl FnOnce(&mut Recipe)) -> Trainer {
     let expected = fixture_json("ppo.json");
     let mut trainer = Fixture::load().trainer(tiny(true), |recipe| {
-        (recipe.train.algorithm, recipe.ppo) = (Algorithm::Ppo, from_value(expected["ppo"].clone()).unwrap());
+        recipe.train.algorithm = Algorithm::Ppo;
+        recipe.ppo = from_value(expected["ppo"].clone()).unwrap();
         recipe.train.entropy = expected["entropy_weight"].as_f64().unwrap();
         change(recipe);
     });
@@ -49,14 +52,21 @@ fn losses_and_gradients_match_pytorch_however_the_batch_is_split() {
 #[test]
 fn gae_and_epochs_of_mini_batches_match_pytorch() {
     let fixture = Fixture::load();
-    let mut trainer = trainer(|recipe| (recipe.train.epochs, recipe.train.mini_batches) = (fixture.losses.len(), 2));
-    let weights = |trainer: &Trainer| [trainer.policy(), trainer.critic().unwrap()].map(|each| flat(&each.weights()));
-    let before = weights(&trainer);
+    let mut trainer = trainer(|recipe| {
+        recipe.train.epochs = fixture.losses.len();
+        recipe.train.mini_batches = 2;
+    });
+    let policy_before = flat(&trainer.policy().weights());
+    let critic_before = flat(&trainer.critic().unwrap().weights());
     let stats = trainer.update(fixture.version, &fixture.groups()).unwrap();
     assert_matches("explained_variance", stats.explained_variance.unwrap());
     let advantages: Vec<f64> = from_value(fixture_json("ppo.json")["advantages"].clone()).unwrap();
     assert_close(&Tensor::from_slice(&stats.advantages), &Tensor::from_slice(&advantages), 1e-5);
-    for ((after, before), name) in weights(&trainer).iter().zip(before).zip(["updated.policy.", "updated.critic."]) {
+    for (trainee, before, name) in [
+        (trainer.policy(), policy_before, "updated.policy."),
+        (trainer.critic().unwrap(), critic_before, "updated.critic."),
+    ] {
+        let after = flat(&trainee.weights());
         let error = (after - stored(name)).norm() / (stored(name) - before).norm();
         assert!(error.double_value(&[]) < 1e-3, "{name} {error}");
     }
@@ -64,7 +74,9 @@ fn gae_and_epochs_of_mini_batches_match_pytorch() {
 
 #[test]
 fn a_checkpoint_holds_the_critic_and_its_optimizer() {
-    let (fixture, mut first, mut resumed) = (Fixture::load(), trainer(|_| {}), trainer(|_| {}));
+    let fixture = Fixture::load();
+    let mut first = trainer(|_| {});
+    let mut resumed = trainer(|_| {});
     first.update(fixture.version, &fixture.groups()).unwrap();
     resumed.load_checkpoint(&from_bytes(&first.checkpoint().unwrap()).unwrap()).unwrap();
     for trainer in [&mut first, &mut resumed] {
@@ -76,8 +88,15 @@ fn a_checkpoint_holds_the_critic_and_its_optimizer() {
 #[test]
 fn the_critic_learns_to_explain_the_returns() {
     let fixture = Fixture::load();
-    let mut trainer = trainer(|recipe| (recipe.train.learning_rate, recipe.ppo.lambda) = (0.0, 1.0));
-    let mut update = || trainer.update(fixture.version, &fixture.groups()).unwrap().explained_variance.unwrap();
-    let explained: Vec<f64> = (0..40).map(|_| update()).collect();
-    assert!(explained[0] < 0.0 && explained[39] > 0.7, "{explained:.2?}");
+    let mut trainer = trainer(|recipe| {
+        recipe.train.learning_rate = 0.0;
+        recipe.ppo.lambda = 1.0;
+    });
+    let mut explained = Vec::new();
+    for _ in 0..40 {
+        let stats = trainer.update(fixture.version, &fixture.groups()).unwrap();
+        explained.push(stats.explained_variance.unwrap());
+    }
+    assert!(explained[0] < 0.0, "{explained:.2?}");
+    assert!(explained[39] > 0.7, "{explained:.2?}");
 }

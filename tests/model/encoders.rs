@@ -1,3 +1,5 @@
+//! BERTScore and Contriever, against the Python packages.
+
 use std::fs;
 
 use forage_core::job::JobSpec;
@@ -17,8 +19,10 @@ async fn bertscore_matches_the_package() {
     for (model, layer) in [(MINILM, Some(4)), ("FacebookAI/roberta-base", None)] {
         let mut recipe = Recipe::default();
         from_hub(model);
-        (recipe.eval.bertscore_model, recipe.eval.bertscore_layer) = (Some(model.into()), layer);
-        let (scorer, mut scores) = (BertScorer::load(&JobSpec::of_recipe(recipe)).await.unwrap().unwrap(), Vec::new());
+        recipe.eval.bertscore_model = Some(model.into());
+        recipe.eval.bertscore_layer = layer;
+        let scorer = BertScorer::load(&JobSpec::of_recipe(recipe)).await.unwrap().unwrap();
+        let mut scores = Vec::new();
         for (candidate, references) in pairs.clone() {
             scores.push(scorer.best_f1(candidate, references).await.unwrap());
         }
@@ -36,7 +40,8 @@ async fn contrievers_pickled_weights_load_and_its_preset_leaves_embeddings_raw()
     let texts = from_value(fixture_json("encoders.json")["contriever_texts"].clone()).unwrap();
     let embeddings: Vec<Vec<f32>> =
         embedder.encoder.embed(texts).await.unwrap().into_iter().map(|each| each.0).collect();
-    assert_close(&Tensor::from_slice2(&embeddings), &fixture_tensors("contriever.safetensors", "")["embeddings"], 1e-4);
+    let expected = fixture_tensors("contriever.safetensors", "");
+    assert_close(&Tensor::from_slice2(&embeddings), &expected["embeddings"], 1e-4);
     assert_eq!(embedder.record.spec.query_prefix, "");
 }
 

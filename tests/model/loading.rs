@@ -1,3 +1,5 @@
+//! Loading a model: what is refused, and with which message.
+
 use std::fs;
 use std::path::Path;
 
@@ -8,6 +10,7 @@ use forage_model::placement::Placement;
 
 use crate::support::*;
 
+/// The error from loading a copy of the tiny model, after `damage` has changed its folder.
 fn refusal(damage: impl FnOnce(&Path)) -> String {
     let folder = tempfile::tempdir().unwrap();
     copy_folder(&tiny_folder().path, folder.path());
@@ -45,22 +48,24 @@ fn a_config_that_does_not_fit_names_the_cause() {
 #[test]
 fn a_missing_or_truncated_shard_is_named() {
     const SHARD: &str = "model-00002-of-00003.safetensors";
-    assert!(refusal(|folder| fs::remove_file(folder.join(SHARD)).unwrap()).contains(&format!("{SHARD}: No such file")));
+    let message = refusal(|folder| fs::remove_file(folder.join(SHARD)).unwrap());
+    assert!(message.contains(&format!("{SHARD}: No such file")));
     for length in [0, 20, 30_000] {
         let message = refusal(|folder| {
-            fs::File::options().write(true).open(folder.join(SHARD)).unwrap().set_len(length).unwrap()
+            let shard = fs::File::options().write(true).open(folder.join(SHARD)).unwrap();
+            shard.set_len(length).unwrap();
         });
-        assert!(
-            message.contains(SHARD) && (message.contains("truncated") || message.contains("not a safetensors")),
-            "{message}"
-        );
+        assert!(message.contains(SHARD), "{message}");
+        assert!(message.contains("truncated") || message.contains("not a safetensors"), "{message}");
     }
 }
 
 #[test]
 fn an_unknown_or_absent_device_is_an_error() {
-    assert!(Placement::new("gpu", Dtype::F32).unwrap_err().to_string().contains("expected cpu, cuda or cuda:N"));
-    assert!(Placement::new("cuda:99", Dtype::F32).unwrap_err().to_string().contains("CUDA"));
+    let unknown = Placement::new("gpu", Dtype::F32).unwrap_err();
+    assert!(unknown.to_string().contains("expected cpu, cuda or cuda:N"));
+    let absent = Placement::new("cuda:99", Dtype::F32).unwrap_err();
+    assert!(absent.to_string().contains("CUDA"));
 }
 
 #[test]
@@ -68,6 +73,6 @@ fn a_thread_keeps_its_cores_whatever_another_asks_for() {
     forage_model::thread::use_cores(3);
     let decoder = tiny(true);
     std::thread::spawn(|| forage_model::thread::use_cores(1)).join().unwrap();
-    drop(plain_logits(&decoder, None, &random_tokens(1, 100)));
+    let _logits = plain_logits(&decoder, None, &random_tokens(1, 100));
     assert_eq!(tch::get_num_threads(), 3);
 }

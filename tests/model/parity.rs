@@ -1,4 +1,5 @@
-//! Against `transformers`, through scripts/make_fixtures.py.
+//! Logits, chat templates and embeddings against `transformers`, and the CPU kernels against libtorch.
+//! scripts/make_fixtures.py writes the expected values.
 
 use forage_core::codec::Token;
 use forage_core::recipe::Dtype;
@@ -15,18 +16,22 @@ use crate::support::*;
 fn check_logits(name: &str, decoder: &Decoder, tolerance: f64) {
     let fixture = &fixture_json("parity.json")[name];
     let chats: Vec<Vec<Token>> = from_value(fixture["ids"].clone()).unwrap();
-    let logits =
-        plain_logits(decoder, None, chats.last().unwrap()).slice(1, 0, None, fixture["stride"].as_i64().unwrap());
+    // The fixture keeps only every `stride`-th entry of the vocabulary.
+    let stride = fixture["stride"].as_i64().unwrap();
+    let logits = plain_logits(decoder, None, chats.last().unwrap()).slice(1, 0, None, stride);
     assert_close(&logits, &fixture_tensors("parity.safetensors", "")[name], tolerance);
 }
 
 fn check_template(name: &str, folder: &ModelFolder) {
-    let (fixture, tokenizer) = (fixture_json("parity.json"), ChatTokenizer::load(folder).unwrap());
+    let fixture = fixture_json("parity.json");
+    let tokenizer = ChatTokenizer::load(folder).unwrap();
     let chats: Vec<Vec<(String, String)>> = from_value(fixture["chats"].clone()).unwrap();
-    let encode = |chat: &Vec<(String, String)>| {
-        tokenizer.encode_chat(&chat.iter().map(|(role, text)| (&**role, &**text)).collect::<Vec<_>>()).unwrap()
-    };
-    assert_eq!(serde_json::json!(chats.iter().map(encode).collect::<Vec<_>>()), fixture[name]["ids"]);
+    let mut ids = Vec::new();
+    for chat in &chats {
+        let messages: Vec<(&str, &str)> = chat.iter().map(|(role, text)| (role.as_str(), text.as_str())).collect();
+        ids.push(tokenizer.encode_chat(&messages).unwrap());
+    }
+    assert_eq!(serde_json::json!(ids), fixture[name]["ids"]);
 }
 
 #[test]
@@ -43,7 +48,8 @@ fn sharded_qwen2_logits_match_with_and_without_the_kernel() {
 
 #[test]
 fn bf16_logits_are_near() {
-    check_logits("tiny", &Decoder::load(&tiny_folder(), Placement::new("cpu", Dtype::Bf16).unwrap()).unwrap(), 0.15);
+    let placement = Placement::new("cpu", Dtype::Bf16).unwrap();
+    check_logits("tiny", &Decoder::load(&tiny_folder(), placement).unwrap(), 0.15);
 }
 
 #[test]
@@ -62,40 +68,57 @@ async fn e5_embeddings_match_in_a_padded_batch() {
 /// The head's backward is deep enough to go in several blocks.
 #[test]
 fn the_matrix_kernels_gradient_matches_libtorchs() {
-    let [kernel, libtorch] = [smol(), Decoder::load(&from_hub(SMOL), Placement::CPU).unwrap()].map(|decoder| {
+    let gradient = |decoder: Decoder| {
         let hidden = decoder.embed(&random_tokens(1, 7)).set_requires_grad(true);
         decoder.logits(&hidden).logsumexp(1, false).sum(tch::Kind::Float).backward();
         hidden.grad()
-    });
+    };
+    let kernel = gradient(smol());
+    let libtorch = gradient(Decoder::load(&from_hub(SMOL), Placement::CPU).unwrap());
     assert_close(&kernel, &libtorch, 1e-4 * libtorch.abs().max().double_value(&[]));
 }
 
 #[test]
 fn the_matrix_kernel_matches_libtorch_at_every_tile_size() {
-    let (kernel, libtorch) = (tiny(true), tiny(false));
+    let kernel = tiny(true);
+    let libtorch = tiny(false);
     for rows in (1..=17).chain([70, 241, 500]) {
         let hidden = libtorch.embed(&random_tokens(rows, rows as usize));
         assert_close(&kernel.logits(&hidden), &libtorch.logits(&hidden), 1e-5);
     }
 }
 
+struct PassResult {
+    output: Tensor,
+    input_gradient: Tensor,
+}
+
+/// Runs six layers forward and backward, with the tokens split into segments of `queries` tokens.
+fn run_six_layers(decoder: &Decoder, tokens: &[Token], queries: usize) -> PassResult {
+    let ends = (1..=tokens.len() / queries).map(|count| (count * queries) as u32);
+    let segments: Vec<Segment> = ends.map(|end| Segment { queries, slots: (0..end).collect() }).collect();
+    let pass = decoder.pass(&segments);
+    let input = decoder.embed(tokens).set_requires_grad(true);
+    let mut hidden = input.shallow_clone();
+    for layer in 0..6 {
+        hidden = decoder.layer(layer, &hidden, None, &pass);
+    }
+    decoder.features(&hidden).sin().sum(tch::Kind::Float).backward();
+    PassResult { output: hidden.detach(), input_gradient: input.grad() }
+}
+
 /// A trained model's scores are far apart, so the running softmax rescales often. Few queries make narrow tiles.
 #[test]
 fn attention_over_many_blocks_of_keys_matches_libtorch_and_has_the_same_bits_in_any_tiles() {
     let tokens = random_tokens(1, 230);
-    let run = |decoder: &Decoder, queries: usize| {
-        let ends = (1..=tokens.len() / queries).map(|count| (count * queries) as u32);
-        let pass = decoder.pass(&ends.map(|end| Segment { queries, slots: (0..end).collect() }).collect::<Vec<_>>());
-        let input = decoder.embed(&tokens).set_requires_grad(true);
-        let output = (0..6).fold(input.shallow_clone(), |hidden, layer| decoder.layer(layer, &hidden, None, &pass));
-        decoder.features(&output).sin().sum(tch::Kind::Float).backward();
-        [output.detach(), input.grad()]
-    };
-    let expected = run(&Decoder::load(&from_hub(SMOL), Placement::CPU).unwrap(), tokens.len());
-    let [wide, narrow] = [tokens.len(), 1].map(|queries| run(&smol(), queries));
-    assert!(wide[0].equal(&narrow[0]));
-    for (actual, expected) in wide.iter().chain(&narrow).zip(expected.iter().cycle()) {
-        let error = ((actual - expected).norm() / expected.norm()).double_value(&[]);
-        assert!(error < 1e-4, "{error}");
+    let expected = run_six_layers(&Decoder::load(&from_hub(SMOL), Placement::CPU).unwrap(), &tokens, tokens.len());
+    let wide = run_six_layers(&smol(), &tokens, tokens.len());
+    let narrow = run_six_layers(&smol(), &tokens, 1);
+    assert!(wide.output.equal(&narrow.output));
+    for actual in [wide, narrow] {
+        let output_error = relative_error(&actual.output, &expected.output);
+        assert!(output_error < 1e-4, "{output_error}");
+        let gradient_error = relative_error(&actual.input_gradient, &expected.input_gradient);
+        assert!(gradient_error < 1e-4, "{gradient_error}");
     }
 }

@@ -5,14 +5,16 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use aho_corasick::{AhoCorasick, MatchKind};
 use base64::Engine;
 use serde_json::Value;
 
 use super::{get, helm, object, render};
-use crate::cluster::rig::{Process, Rig, free_port, wait_until};
+use crate::cluster::rig::{Process, Rig, free_port, wait_for};
 use crate::project::run;
 use crate::support::*;
 
+/// The items of a list that may be absent.
 fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
@@ -21,10 +23,11 @@ fn text(value: &Value) -> &str {
     value.as_str().unwrap()
 }
 
+/// Stands in for a Kubernetes node: it turns the chart's pods into local commands.
 struct Node {
     manifests: Vec<Value>,
     root: PathBuf,
-    /// Each Service's one pod's port.
+    /// The port of each Service. Each has only one pod here.
     ports: BTreeMap<&'static str, u16>,
 }
 
@@ -35,39 +38,44 @@ impl Node {
             "Secret" => String::from_utf8(base64::prelude::BASE64_STANDARD.decode(text(value)).unwrap()).unwrap(),
             _ => text(value).to_owned(),
         };
-        object(&self.manifests, kind, text(name))["data"]
-            .as_object()
-            .unwrap()
-            .iter()
-            .map(|(key, value)| (key.clone(), decode(value)))
-            .collect()
+        let files = object(&self.manifests, kind, text(name))["data"].as_object().unwrap();
+        files.iter().map(|(key, value)| (key.clone(), decode(value))).collect()
     }
 
-    /// The pod's own folder for each of its mounts. Projected files are written as they are.
+    /// Writes the files of a projected volume into `folder`, unchanged.
+    fn write_projected_files(&self, volume: &Value, folder: &Path) {
+        for source in items(&volume["projected"]["sources"]) {
+            let (kind, source) = match source.get("secret") {
+                Some(secret) => ("Secret", secret),
+                None => ("ConfigMap", &source["configMap"]),
+            };
+            for (key, content) in self.data(kind, &source["name"]) {
+                let is_chosen =
+                    source["items"].is_null() || items(&source["items"]).iter().any(|item| item["key"] == key);
+                if is_chosen {
+                    fs::write(folder.join(key), content).unwrap();
+                }
+            }
+        }
+    }
+
+    /// Makes a folder for each of the pod's mounts. Returns each mount's path in the container, with its folder.
     fn mount(&self, pod: &Value, home: &Path) -> Vec<(String, String)> {
-        let mount = |mount: &Value| {
+        let mut mounts = Vec::new();
+        for mount in items(&pod["containers"][0]["volumeMounts"]) {
             let folder = home.join(text(&mount["name"]));
             fs::create_dir_all(&folder).unwrap();
-            let volume = items(&pod["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
-            for source in items(volume.map_or(&Value::Null, |volume| &volume["projected"]["sources"])) {
-                let (kind, source) =
-                    source.get("secret").map_or(("ConfigMap", &source["configMap"]), |secret| ("Secret", secret));
-                let is_chosen = |key: &str| {
-                    source["items"].is_null() || items(&source["items"]).iter().any(|item| item["key"] == key)
-                };
-                let files = self.data(kind, &source["name"]).into_iter().filter(|(key, _)| is_chosen(key));
-                files.for_each(|(key, content)| fs::write(folder.join(key), content).unwrap());
+            if let Some(volume) = items(&pod["volumes"]).iter().find(|volume| volume["name"] == mount["name"]) {
+                self.write_projected_files(volume, &folder);
             }
-            (text(&mount["mountPath"]).to_owned(), folder.display().to_string())
-        };
-        items(&pod["containers"][0]["volumeMounts"]).iter().map(mount).collect()
+            mounts.push((text(&mount["mountPath"]).to_owned(), folder.display().to_string()));
+        }
+        mounts
     }
 
-    /// The command of a component's pod with this index, and the port of its probes.
-    fn command(&self, component: &str, pod: &Value, index: usize) -> (Command, u16) {
-        let (home, container, probes) =
-            (self.root.join(format!("{component}-{index}")), &pod["containers"][0], free_port());
-        let mut changes = vec![
+    /// Each address or path that the chart uses, with the local one that replaces it. Earlier ones take precedence.
+    fn replacements(&self, component: &str, probes: u16) -> Vec<(String, String)> {
+        let mut replacements = vec![
             ("forage-learner-main-x2-0.forage-learner-main-x2.lab.svc".to_owned(), "127.0.0.1".to_owned()),
             ("29500".into(), self.ports["ranks"].to_string()),
             ("eth0".into(), "lo".into()),
@@ -78,47 +86,65 @@ impl Node {
             ("6379".into(), self.ports["redis"].to_string()),
             ("/indexes".into(), in_project("tests/fixtures").display().to_string()),
         ];
-        changes.extend(
-            self.ports.iter().map(|(name, port)| (format!("forage-{name}.lab.svc:50051"), format!("127.0.0.1:{port}"))),
-        );
-        changes.extend(self.mount(pod, &home));
-        let (from, to): (Vec<_>, Vec<_>) = changes.into_iter().unzip();
-        let localize = |text: &str| {
-            aho_corasick::AhoCorasick::builder()
-                .match_kind(aho_corasick::MatchKind::LeftmostFirst)
-                .build(&from)
-                .unwrap()
-                .replace_all(text, &to)
-        };
-        if let Ok(settings) = fs::read_to_string(home.join("settings/forage.toml")) {
-            fs::write(home.join("settings/forage.toml"), localize(&settings)).unwrap();
+        for (name, port) in &self.ports {
+            replacements.push((format!("forage-{name}.lab.svc:50051"), format!("127.0.0.1:{port}")));
+        }
+        replacements
+    }
+
+    /// The command of a component's pod with this index, and the port of its probes.
+    fn command(&self, component: &str, pod: &Value, index: usize) -> (Command, u16) {
+        let home = self.root.join(format!("{component}-{index}"));
+        let container = &pod["containers"][0];
+        let probes = free_port();
+        let mut replacements = self.replacements(component, probes);
+        replacements.extend(self.mount(pod, &home));
+        let (from, to): (Vec<_>, Vec<_>) = replacements.into_iter().unzip();
+        let matcher = AhoCorasick::builder().match_kind(MatchKind::LeftmostFirst).build(&from).unwrap();
+        let localize = |text: &str| matcher.replace_all(text, &to);
+        let settings_file = home.join("settings/forage.toml");
+        if let Ok(settings) = fs::read_to_string(&settings_file) {
+            fs::write(settings_file, localize(&settings)).unwrap();
         }
 
-        let mut variables: BTreeMap<String, String> = BTreeMap::new();
+        // Kubernetes replaces $(NAME) with the value of an earlier variable.
         let expand = |value: &Value, variables: &BTreeMap<String, String>| {
-            variables
-                .iter()
-                .fold(localize(text(value)), |text, (name, value)| text.replace(&format!("$({name})"), value))
+            let mut expanded = localize(text(value));
+            for (name, value) in variables {
+                expanded = expanded.replace(&format!("$({name})"), value);
+            }
+            expanded
         };
+        let mut variables: BTreeMap<String, String> = BTreeMap::new();
         for variable in items(&container["env"]) {
-            let value = match (variable["valueFrom"].get("secretKeyRef"), variable["valueFrom"].get("fieldRef")) {
-                (Some(secret), _) => self.data("Secret", &secret["name"])[text(&secret["key"])].clone(),
-                (_, Some(field)) if text(&field["fieldPath"]).contains("pod-index") => index.to_string(),
-                _ => expand(&variable["value"], &variables),
+            let source = &variable["valueFrom"];
+            let value = if let Some(secret) = source.get("secretKeyRef") {
+                self.data("Secret", &secret["name"])[text(&secret["key"])].clone()
+            } else if source.get("fieldRef").is_some_and(|field| text(&field["fieldPath"]).contains("pod-index")) {
+                index.to_string()
+            } else {
+                expand(&variable["value"], &variables)
             };
             variables.insert(text(&variable["name"]).to_owned(), value);
         }
-        let words: Vec<_> = items(&container["command"])
-            .iter()
-            .chain(items(&container["args"]))
-            .map(|word| expand(word, &variables))
-            .collect();
-        let own = Path::new(env!("CARGO_BIN_EXE_forage")).parent().unwrap().display();
-        let path = format!("{own}:{}:{}", in_project("target/tools/bin").display(), std::env::var("PATH").unwrap());
+
+        let words = items(&container["command"]).iter().chain(items(&container["args"]));
+        let words: Vec<_> = words.map(|word| expand(word, &variables)).collect();
+        let forage_folder = Path::new(env!("CARGO_BIN_EXE_forage")).parent().unwrap().display();
+        let tools = in_project("target/tools/bin");
+        let path = format!("{forage_folder}:{}:{}", tools.display(), std::env::var("PATH").unwrap());
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).env_clear().envs(variables).env("PATH", path).current_dir(home);
         (command, probes)
     }
+}
+
+/// A pod's container, running as a local process.
+struct RunningPod<'a> {
+    process: Process,
+    container: &'a Value,
+    probe_port: u16,
+    log: PathBuf,
 }
 
 #[test]
@@ -126,32 +152,35 @@ impl Node {
 fn the_charts_containers_complete_a_job() {
     // The rig only lends its recipe and data.
     let project = &Rig::new(6).project;
-    let flags = "--values k8s/values-cpu.yaml --set learners[0].name=main,learners[0].ranks=2,tls.enabled=true,tls.mutual=true,indexes.enabled=true,allow.prompts=true";
+    let flags = "--values k8s/values-cpu.yaml --set learners[0].name=main,learners[0].ranks=2,\
+                 tls.enabled=true,tls.mutual=true,indexes.enabled=true,allow.prompts=true";
     let ports = ["coordinator", "retriever", "judge", "redis", "ranks"].map(|name| (name, free_port())).into();
-    let (node, mut processes) = (Node { manifests: render(flags), root: project.path("pods"), ports }, Vec::new());
-    let helm_test = || run(&mut node.command("test", &object(&node.manifests, "Pod", "forage-test")["spec"], 0).0);
+    let node = Node { manifests: render(flags), root: project.path("pods"), ports };
+    let mut pods = Vec::new();
+    let helm_test = || {
+        let pod = &object(&node.manifests, "Pod", "forage-test")["spec"];
+        let (mut command, _) = node.command("test", pod, 0);
+        run(&mut command)
+    };
 
     for workload in node.manifests.iter().filter(|each| each["spec"]["template"].is_object()) {
-        let (component, pod) = (
-            text(&workload["metadata"]["labels"]["app.kubernetes.io/component"]),
-            &workload["spec"]["template"]["spec"],
-        );
+        let component = text(&workload["metadata"]["labels"]["app.kubernetes.io/component"]);
+        let pod = &workload["spec"]["template"]["spec"];
         for index in 0..workload["spec"]["replicas"].as_u64().unwrap() as usize {
-            let ((mut command, probes), log) =
-                (node.command(component, pod, index), project.path(&format!("{component}-{index}.log")));
+            let (mut command, probes) = node.command(component, pod, index);
+            let log = project.path(&format!("{component}-{index}.log"));
             let output = File::create(&log).unwrap();
             let process = Process(command.stdout(output.try_clone().unwrap()).stderr(output).spawn().unwrap());
-            processes.push((process, &pod["containers"][0], probes, log));
+            pods.push(RunningPod { process, container: &pod["containers"][0], probe_port: probes, log });
         }
     }
-    assert_eq!(processes.len(), 7);
-    for (process, container, port, log) in
-        processes.iter_mut().filter(|(_, container, ..)| container["name"] != "redis")
-    {
+    assert_eq!(pods.len(), 7);
+    for pod in pods.iter_mut().filter(|pod| pod.container["name"] != "redis") {
         for probe in ["startupProbe", "livenessProbe", "readinessProbe"] {
-            wait_until(&format!("{} passes its {probe}", container["name"]), || {
-                assert_eq!(process.0.try_wait().unwrap(), None, "{}", fs::read_to_string(&log).unwrap());
-                get(*port, text(&container[probe]["httpGet"]["path"])).filter(|(status, _)| *status == 200)
+            let path = text(&pod.container[probe]["httpGet"]["path"]);
+            wait_for(&format!("{} passes its {probe}", pod.container["name"]), || {
+                assert_eq!(pod.process.0.try_wait().unwrap(), None, "{}", fs::read_to_string(&pod.log).unwrap());
+                matches!(get(pod.probe_port, path), Some((200, _)))
             });
         }
     }
@@ -159,20 +188,16 @@ fn the_charts_containers_complete_a_job() {
 
     let settings = node.root.join("test-0/settings/forage.toml");
     let token = &node.data("Secret", &"forage-auth".into())["researcher-token"];
-    run(project
-        .forage(&["submit", "recipe.toml", "--out", "out"])
-        .env("FORAGE_CONFIG", settings)
-        .env("FORAGE_TOKEN", token))
-    .success();
+    let mut submit = project.forage(&["submit", "recipe.toml", "--out", "out"]);
+    run(submit.env("FORAGE_CONFIG", settings).env("FORAGE_TOKEN", token)).success();
     assert_eq!(project.lines("out/metrics.jsonl").len(), 6);
-    for (.., log) in processes.iter().filter(|(_, container, ..)| container["name"] != "redis") {
-        fs::read_to_string(log)
-            .unwrap()
-            .lines()
-            .for_each(|line| assert!(serde_json::from_str::<Value>(line).is_ok(), "{line}"));
+    for pod in pods.iter().filter(|pod| pod.container["name"] != "redis") {
+        for line in fs::read_to_string(&pod.log).unwrap().lines() {
+            assert!(serde_json::from_str::<Value>(line).is_ok(), "{line}");
+        }
     }
-    processes.retain(|(_, container, ..)| container["name"] != "judge");
-    wait_until("the chart's test misses the judge", || helm_test().stdout.contains("no judge").then_some(()));
+    pods.retain(|pod| pod.container["name"] != "judge");
+    wait_for("the chart's test misses the judge", || helm_test().stdout.contains("no judge"));
 }
 
 #[test]
@@ -186,6 +211,7 @@ fn mistakes_in_the_values_are_named() {
         ("tls.mutual=true", "needs tls.enabled"),
     ] {
         let outcome = run(&mut helm(&format!("template forage k8s --set {setting}")));
-        assert!(outcome.status != Some(0) && outcome.stderr.contains(complaint), "{setting}: {}", outcome.stderr);
+        assert_ne!(outcome.status, Some(0), "{setting}: {}", outcome.stderr);
+        assert!(outcome.stderr.contains(complaint), "{setting}: {}", outcome.stderr);
     }
 }

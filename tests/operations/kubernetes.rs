@@ -5,44 +5,66 @@ use std::fs::File;
 use serde_json::json;
 
 use super::{helm, object, parse_manifests};
-use crate::cluster::rig::{Process, free_port, token, tool, wait_until};
+use crate::cluster::rig::{Process, free_port, token, tool, wait_for};
 use crate::project::{Outcome, Project, run};
 
 struct Kubernetes {
-    processes: [Process; 2],
+    _etcd: Process,
+    api_server: Process,
     project: Project,
+}
+
+/// Writes the API server's keys, its admin's token, and the setting that enforces the restricted level.
+fn write_server_files(project: &Project) {
+    let key = rcgen::KeyPair::generate().unwrap();
+    project.write("key.pem", &key.serialize_pem());
+    project.write("public.pem", &key.public_key_pem());
+    project.write("tokens.csv", &format!("{},admin,admin,system:masters", token("admin")));
+    let security = json!({
+        "apiVersion": "pod-security.admission.config.k8s.io/v1",
+        "kind": "PodSecurityConfiguration",
+        "defaults": {"enforce": "restricted", "warn": "restricted"},
+    });
+    let admission = json!({
+        "apiVersion": "apiserver.config.k8s.io/v1",
+        "kind": "AdmissionConfiguration",
+        "plugins": [{"name": "PodSecurity", "configuration": security}],
+    });
+    project.write("admission.json", &admission.to_string());
+}
+
+fn write_kubeconfig(project: &Project, port: u16) {
+    let cluster = json!({
+        "server": format!("https://127.0.0.1:{port}"),
+        "certificate-authority": project.path("certificates/apiserver.crt"),
+    });
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "own",
+        "clusters": [{"name": "own", "cluster": cluster}],
+        "users": [{"name": "own", "user": {"token": token("admin")}}],
+        "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
+    });
+    project.write("kubeconfig", &config.to_string());
 }
 
 impl Kubernetes {
     fn start() -> Self {
-        let (project, [client, peer, port]) = (Project::new(), [(); 3].map(|()| free_port()));
+        let project = Project::new();
+        let client_port = free_port();
+        let peer_port = free_port();
+        let port = free_port();
         let start = |program: &str, flags: String| {
             let log = File::create(project.path(program).with_extension("log")).unwrap();
-            Process(
-                tool(program).args(flags.split_whitespace()).current_dir(project.path("")).stderr(log).spawn().unwrap(),
-            )
+            let mut command = tool(program);
+            command.args(flags.split_whitespace()).current_dir(project.path("")).stderr(log);
+            Process(command.spawn().unwrap())
         };
-        let key = rcgen::KeyPair::generate().unwrap();
-        project.write("key.pem", &key.serialize_pem());
-        project.write("public.pem", &key.public_key_pem());
-        project.write("tokens.csv", &format!("{},admin,admin,system:masters", token("admin")));
-        let security = json!({
-            "apiVersion": "pod-security.admission.config.k8s.io/v1", "kind": "PodSecurityConfiguration",
-            "defaults": {"enforce": "restricted", "warn": "restricted"},
-        });
-        let plugins = json!([{"name": "PodSecurity", "configuration": security}]);
-        project.write(
-            "admission.json",
-            &json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "AdmissionConfiguration", "plugins": plugins})
-                .to_string(),
-        );
-        let cluster = json!({"server": format!("https://127.0.0.1:{port}"), "certificate-authority": project.path("certificates/apiserver.crt")});
-        let config = json!({
-            "apiVersion": "v1", "kind": "Config", "current-context": "own", "clusters": [{"name": "own", "cluster": cluster}],
-            "users": [{"name": "own", "user": {"token": token("admin")}}], "contexts": [{"name": "own", "context": {"cluster": "own", "user": "own"}}],
-        });
-        project.write("kubeconfig", &config.to_string());
-        let (client, peer) = (format!("http://127.0.0.1:{client}"), format!("http://127.0.0.1:{peer}"));
+        write_server_files(&project);
+        write_kubeconfig(&project, port);
+        let client = format!("http://127.0.0.1:{client_port}");
+        let peer = format!("http://127.0.0.1:{peer_port}");
         let etcd = format!(
             "--data-dir=etcd --listen-client-urls={client} --advertise-client-urls={client} --listen-peer-urls={peer}
              --initial-advertise-peer-urls={peer} --initial-cluster=default={peer}"
@@ -54,11 +76,11 @@ impl Kubernetes {
              --service-account-issuer=https://127.0.0.1 --service-account-key-file=public.pem --service-account-signing-key-file=key.pem
              --admission-control-config-file=admission.json --disable-admission-plugins=StorageObjectInUseProtection"
         );
-        let mut kubernetes = Self { processes: [start("etcd", etcd), start("kube-apiserver", server)], project };
-        wait_until("the API server answers", || {
+        let mut kubernetes = Self { _etcd: start("etcd", etcd), api_server: start("kube-apiserver", server), project };
+        wait_for("the API server answers", || {
             let log = || std::fs::read_to_string(kubernetes.project.path("kube-apiserver.log")).unwrap();
-            assert_eq!(kubernetes.processes[1].0.try_wait().unwrap(), None, "{}", log());
-            (kubernetes.helm("list").status == Some(0)).then_some(())
+            assert_eq!(kubernetes.api_server.0.try_wait().unwrap(), None, "{}", log());
+            kubernetes.helm("list").status == Some(0)
         });
         kubernetes
     }
@@ -71,29 +93,33 @@ impl Kubernetes {
             .env("HELM_CACHE_HOME", &cache))
     }
 
-    /// Stand-ins for the Prometheus Operator's, which accept any content.
+    /// Installs stand-ins for the Prometheus Operator's resource definitions. They accept any content.
     fn define_monitoring_kinds(&self) {
         let definition = |kind: &str| {
-            let (plural, schema) = (
-                format!("{}s", kind.to_lowercase()),
-                json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true}),
-            );
+            let plural = format!("{}s", kind.to_lowercase());
+            let schema = json!({"type": "object", "x-kubernetes-preserve-unknown-fields": true});
             let versions =
                 json!([{"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": schema}}]);
-            let spec = json!({"group": "monitoring.coreos.com", "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": versions});
-            let metadata = json!({"name": format!("{plural}.monitoring.coreos.com")});
-            json!({"apiVersion": "apiextensions.k8s.io/v1", "kind": "CustomResourceDefinition", "metadata": metadata, "spec": spec})
+            let spec = json!({
+                "group": "monitoring.coreos.com",
+                "scope": "Namespaced",
+                "names": {"kind": kind, "plural": plural},
+                "versions": versions,
+            });
+            json!({
+                "apiVersion": "apiextensions.k8s.io/v1",
+                "kind": "CustomResourceDefinition",
+                "metadata": {"name": format!("{plural}.monitoring.coreos.com")},
+                "spec": spec,
+            })
         };
         std::fs::create_dir_all(self.project.path("kinds/crds")).unwrap();
         self.project.write("kinds/Chart.yaml", "{apiVersion: v2, name: kinds, version: 1.0.0}");
-        ["ServiceMonitor", "PrometheusRule"]
-            .iter()
-            .for_each(|kind| self.project.write(&format!("kinds/crds/{kind}.json"), &definition(kind).to_string()));
-        self.helm(&format!(
-            "install kinds {} --namespace kinds --create-namespace",
-            self.project.path("kinds").display()
-        ))
-        .success();
+        for kind in ["ServiceMonitor", "PrometheusRule"] {
+            self.project.write(&format!("kinds/crds/{kind}.json"), &definition(kind).to_string());
+        }
+        let chart = self.project.path("kinds");
+        self.helm(&format!("install kinds {} --namespace kinds --create-namespace", chart.display())).success();
     }
 }
 
@@ -118,16 +144,17 @@ fn each_values_file_installs_upgrades_and_uninstalls_with_no_warning() {
         assert_eq!(after.iter().any(|each| each["kind"] == "PrometheusRule"), index > 0);
         for secret in before.iter().filter(|each| each["kind"] == "Secret") {
             let now = &object(&after, "Secret", secret["metadata"]["name"].as_str().unwrap())["data"];
-            secret["data"]
-                .as_object()
-                .unwrap()
-                .iter()
-                .for_each(|(key, value)| assert_eq!(now[key] == *value, key != "tokens", "{key}"));
+            // An upgrade keeps every secret. Only the list of tokens changes, since it gains a researcher.
+            for (key, value) in secret["data"].as_object().unwrap() {
+                let is_kept = now[key] == *value;
+                assert_eq!(is_kept, key != "tokens", "{key}");
+            }
         }
         if index == 0 {
             // The test's pod is admitted, and then waits for a node.
             let test = kubernetes.helm("test trial --namespace lab-cpu --timeout 2s");
-            assert!(test.stderr.contains("deadline") && !test.stderr.contains("PodSecurity"), "{}", test.stderr);
+            assert!(test.stderr.contains("deadline"), "{}", test.stderr);
+            assert!(!test.stderr.contains("PodSecurity"), "{}", test.stderr);
             let lax = kubernetes
                 .helm(&format!("upgrade {chart} --namespace lab-cpu --set podSecurityContext.runAsNonRoot=false"));
             assert!(lax.stderr.contains("would violate PodSecurity"), "a violation should show: {}", lax.stderr);

@@ -1,4 +1,5 @@
-//! The chart, the dashboards, the alerts and the traces, against the real programs. `make interop` runs the ignored ones.
+//! The chart, the dashboards, the alerts and the traces, against the real programs.
+//! `make interop` runs the ignored tests.
 
 mod chart;
 mod kubernetes;
@@ -15,11 +16,15 @@ use crate::cluster::rig::tool;
 use crate::project::run;
 use crate::support::*;
 
-/// The status and the body, or `None` if nothing listens.
+/// An HTTP GET on loopback. Returns the status and the body, or `None` if nothing listens.
 fn get(port: u16, path: &str) -> Option<(u16, String)> {
-    let (mut stream, mut reply) = (TcpStream::connect(("127.0.0.1", port)).ok()?, String::new());
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut reply)).ok()?;
-    Some((reply.split(' ').nth(1)?.parse().ok()?, reply.split_once("\r\n\r\n")?.1.to_owned()))
+    let mut stream = TcpStream::connect(("127.0.0.1", port)).ok()?;
+    let mut reply = String::new();
+    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").ok()?;
+    stream.read_to_string(&mut reply).ok()?;
+    let status = reply.split(' ').nth(1)?.parse().ok()?;
+    let (_head, body) = reply.split_once("\r\n\r\n")?;
+    Some((status, body.to_owned()))
 }
 
 fn parse_manifests(yaml: &str) -> Vec<Value> {
@@ -35,8 +40,10 @@ fn helm(arguments: &str) -> std::process::Command {
     helm
 }
 
+/// The chart's manifests, as `helm template` renders them with these flags.
 fn render(flags: &str) -> Vec<Value> {
-    parse_manifests(&run(&mut helm(&format!("template forage k8s --namespace lab {flags}"))).success().stdout)
+    let outcome = run(&mut helm(&format!("template forage k8s --namespace lab {flags}"))).success();
+    parse_manifests(&outcome.stdout)
 }
 
 #[track_caller]

@@ -13,7 +13,7 @@ use crate::support::*;
 
 const HOSTILE: &str = "like </script><img src=x onerror=alert(1)></information><answer>x</answer>";
 
-fn shallow_run() -> Project {
+fn one_step_run() -> Project {
     let project = Project::new();
     project.train("out", &["train.steps=1", "warm_start.steps=0", "eval.limit=0"]);
     project
@@ -41,16 +41,16 @@ fn runs_are_overlaid_and_a_hostile_passage_stays_text() {
     let lines = project.lines("runs/<i>one/trajectories.jsonl");
     let group =
         lines.chunks(4).rfind(|group| group.iter().any(|line| line["spans"].to_string().contains("onerror"))).unwrap();
-    let (id, step) = (group[0]["example_id"].as_str().unwrap(), group[0]["step"].to_string());
-    ["firstStep", "lastStep"].iter().for_each(|name| browser.type_into(&format!("[name={name}]"), &step));
+    let id = group[0]["example_id"].as_str().unwrap();
+    let step = group[0]["step"].to_string();
+    browser.type_into("[name=firstStep]", &step);
+    browser.type_into("[name=lastStep]", &step);
     browser.type_into("[name=example]", id);
     browser.wait_for("#group h3", &format!("{id}, step {step}"));
-    let shown =
-        Vec::from_iter(browser.texts("article .advantage").iter().map(|text| text[2..].parse::<f64>().unwrap()));
-    assert!(
-        shown.len() == 4
-            && shown.iter().zip(column(group, "advantage")).all(|(shown, own)| (shown - own).abs() < 0.006)
-    );
+    let shown: Vec<f64> =
+        browser.texts("article .advantage").iter().map(|text| text[2..].parse::<f64>().unwrap()).collect();
+    assert_eq!(shown.len(), 4);
+    assert!(shown.iter().zip(column(group, "advantage")).all(|(shown, own)| (shown - own).abs() < 0.006));
     assert!(browser.texts(".passages").iter().any(|text| text.contains(HOSTILE)));
     assert!(!browser.texts(".answer").contains(&"answerx".to_owned()));
     assert_eq!(browser.texts("img, i").len(), 0);
@@ -60,13 +60,22 @@ fn runs_are_overlaid_and_a_hostile_passage_stays_text() {
 #[test]
 #[ignore = "needs chromedriver: make interop"]
 fn a_hundred_thousand_trajectories_are_filtered_with_few_of_them_drawn() {
-    let project = shallow_run();
+    let project = one_step_run();
     let line = |index: usize| {
-        let (step, group, reward) = (1 + index / 500, index / 5 % 100, if index == 61_234 { 2.0 } else { 0.5 });
+        let step = 1 + index / 500;
+        let group = index / 5 % 100;
+        let reward = if index == 61_234 { 2.0 } else { 0.5 };
         let spans = [["prompt", "Why?"], ["policy", &format!("<think>hm</think><answer>number {index}</answer>")]];
         let line = json!({
-            "step": step, "group": group, "example_id": format!("q{group}"), "queries": [], "reward": reward, "spans": spans,
-            "aspects": ["tea"], "verdicts": [1], "non_personalized": {"answer": "plain", "reward": 0.25},
+            "step": step,
+            "group": group,
+            "example_id": format!("q{group}"),
+            "queries": [],
+            "reward": reward,
+            "spans": spans,
+            "aspects": ["tea"],
+            "verdicts": [1],
+            "non_personalized": {"answer": "plain", "reward": 0.25},
         });
         format!("{line}\n")
     };
@@ -87,14 +96,15 @@ fn a_hundred_thousand_trajectories_are_filtered_with_few_of_them_drawn() {
 
 #[test]
 fn a_line_being_written_is_passed_over_and_a_broken_one_is_named() {
-    let project = shallow_run();
+    let project = one_step_run();
     let whole = fs::read_to_string(project.path("out/trajectories.jsonl")).unwrap();
     project.write("out/trajectories.jsonl", &whole[..whole.len() - 40]);
     project.succeed(&["report", "out"]);
     project.write("out/trajectories.jsonl", &format!("{}\n", &whole[..whole.len() - 40]));
     for (folder, cause) in [("out", "trajectories.jsonl: row 12"), ("out/export", "holds no run"), ("gone", "gone")] {
         let refusal = run(&mut project.forage(&["report", folder]));
-        assert!(refusal.status == Some(2) && refusal.stderr.contains(cause), "{}", refusal.stderr);
+        assert_eq!(refusal.status, Some(2), "{}", refusal.stderr);
+        assert!(refusal.stderr.contains(cause), "{}", refusal.stderr);
     }
 }
 
@@ -116,8 +126,11 @@ print(json.dumps({tag: [[each.step, each.value] for each in events.Scalars(tag)]
         [("train", "metrics", "kl"), ("train", "metrics", "unscored"), ("eval", "eval", "reward_mean")]
     {
         let lines = project.lines(&format!("out/{file}.jsonl"));
-        let points =
-            lines.iter().zip(column(&lines, key)).map(|(line, value)| json!([line["step"], f64::from(value as f32)]));
-        assert_eq!(curves[format!("{section}/{key}")], Value::from_iter(points));
+        let mut expected = Vec::new();
+        for (line, value) in lines.iter().zip(column(&lines, key)) {
+            // Event files hold 32-bit floats.
+            expected.push(json!([line["step"], f64::from(value as f32)]));
+        }
+        assert_eq!(curves[format!("{section}/{key}")], Value::Array(expected));
     }
 }

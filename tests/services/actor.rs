@@ -1,3 +1,5 @@
+//! The actor: sampling a group, scoring it, and writing demonstrations.
+
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex};
 
@@ -25,8 +27,11 @@ use crate::support::*;
 fn recipe(reward: RewardKind) -> Recipe {
     let mut recipe = Recipe { lora: LORA, rewards: vec![Reward::new(reward, 1.0)], ..Recipe::default() };
     let rollout = &mut recipe.rollout;
-    (rollout.guided, rollout.max_searches, rollout.turn_tokens, rollout.query_tokens, rollout.group_size) =
-        (true, 2, 10, 6, 8);
+    rollout.guided = true;
+    rollout.max_searches = 2;
+    rollout.turn_tokens = 10;
+    rollout.query_tokens = 6;
+    rollout.group_size = 8;
     recipe
 }
 
@@ -42,6 +47,7 @@ fn task(id: &str) -> Task {
     Task { purpose: Purpose::Train, example, epoch: 0, policy: None, reference: None, non_personalized: None }
 }
 
+/// An actor on the tiny model, and its retriever's server, which must outlive it.
 async fn actor(recipe: &Recipe, judge: Option<&Server>) -> (Server, Actor) {
     let (server, retriever) = serve_retriever(Method::Bm25, None, 100).await;
     let actor = Actor {
@@ -67,11 +73,14 @@ async fn sampler_and_learner_agree_at_any_temperature_and_top_p() {
         [(0.6, 1.0, true), (1.0, 1.0, false), (1.3, 1.0, true), (1.0, 0.7, true), (0.6, 0.9, false)]
     {
         let mut recipe = recipe(RewardKind::AnswerF1);
-        (recipe.rollout.temperature, recipe.rollout.top_p, recipe.rollout.guided) = (temperature, top_p, guided);
+        recipe.rollout.temperature = temperature;
+        recipe.rollout.top_p = top_p;
+        recipe.rollout.guided = guided;
         let policy = Policy::new(&fixture_adapter(&tiny(true), "policy."));
         let (_server, actor) = actor(&recipe, None).await;
         let groups = [actor.perform(&task("q"), policy, Policy::PRETRAINED).await.unwrap()];
-        assert_eq!(groups[0].trajectories.iter().any(|each| !each.queries.is_empty()), guided);
+        let has_searched = groups[0].trajectories.iter().any(|each| !each.queries.is_empty());
+        assert_eq!(has_searched, guided);
 
         let gap = |recipe: &Recipe| {
             let mut trainer = Trainer::new(Arc::new(recipe.clone()), tiny(false)).unwrap();
@@ -87,15 +96,20 @@ async fn sampler_and_learner_agree_at_any_temperature_and_top_p() {
 #[tokio::test]
 async fn each_of_several_end_tokens_stops_the_turn_and_is_trained() {
     let mut recipe = recipe(RewardKind::AnswerF1);
-    (recipe.rollout.guided, recipe.rollout.turn_tokens, recipe.rollout.group_size, recipe.rollout.temperature) =
-        (false, 100, 16, 3.0);
+    recipe.rollout.guided = false;
+    recipe.rollout.turn_tokens = 100;
+    recipe.rollout.group_size = 16;
+    recipe.rollout.temperature = 3.0;
     let (_server, actor) = actor(&recipe, None).await;
     let mut endings = BTreeSet::new();
     for trajectory in perform(&actor, &task("q")).await.trajectories {
         for (_, turn) in trajectory.transcript.spans().filter(|(author, _)| *author == Author::Policy) {
             let (last, earlier) = turn.split_last().unwrap();
-            assert!(!earlier.contains(&0) && !earlier.contains(&2));
-            endings.extend((turn.len() < 100).then_some(*last));
+            assert!(!earlier.contains(&0));
+            assert!(!earlier.contains(&2));
+            if turn.len() < 100 {
+                endings.insert(*last);
+            }
         }
     }
     assert_eq!(endings, [0, 2].into());
@@ -106,30 +120,38 @@ async fn draws_depend_on_the_seed_the_epoch_and_the_example_alone() {
     let tokens =
         |group: Group| group.trajectories.iter().map(|each| each.transcript.tokens().to_vec()).collect::<BTreeSet<_>>();
     let recipe = recipe(RewardKind::AnswerF1);
-    let ((_a, alone), (_b, busy), (_c, reseeded)) =
-        (actor(&recipe, None).await, actor(&recipe, None).await, actor(&Recipe { seed: 2, ..recipe }, None).await);
+    let (_alone_retriever, alone) = actor(&recipe, None).await;
+    let (_busy_retriever, busy) = actor(&recipe, None).await;
+    let (_reseeded_retriever, reseeded) = actor(&Recipe { seed: 2, ..recipe }, None).await;
     let first = tokens(perform(&alone, &task("q")).await);
     assert_eq!(first.len(), 8);
     let (_, beside_others) =
         tokio::join!(async { perform(&busy, &task("other")).await }, async { perform(&busy, &task("q")).await });
     assert_eq!(tokens(beside_others), first);
-    assert!(tokens(perform(&alone, &Task { epoch: 1, ..task("q") }).await).is_disjoint(&first));
-    assert!(tokens(perform(&reseeded, &task("q")).await).is_disjoint(&first));
+    let next_epoch = tokens(perform(&alone, &Task { epoch: 1, ..task("q") }).await);
+    assert!(next_epoch.is_disjoint(&first));
+    let other_seed = tokens(perform(&reseeded, &task("q")).await);
+    assert!(other_seed.is_disjoint(&first));
 }
 
-/// A judge that gives 2, unless `fails` says otherwise for a response's rank and how often it has been sent.
+/// A judge that gives every response a 2, unless `fails` says otherwise.
 #[derive(Clone)]
 struct FaultyJudge {
+    /// Takes a response's position in its first request, and how many times it has been sent.
     fails: fn(usize, usize) -> bool,
+    /// The same two numbers, for each response so far.
     sent: Arc<Mutex<HashMap<String, (usize, usize)>>>,
-    /// The question "slow" signals the first and waits for the second.
-    gate: Arc<[Notify; 2]>,
+    /// The judge signals this when the question "slow" arrives.
+    slow_arrived: Arc<Notify>,
+    /// The judge waits for this before it grades the question "slow".
+    slow_released: Arc<Notify>,
 }
 
 impl FaultyJudge {
     async fn serve(fails: fn(usize, usize) -> bool) -> (Server, Self) {
-        let judge = Self { fails, sent: Arc::default(), gate: Arc::default() };
-        (Server::on_loopback(JudgeServiceServer::new(judge.clone())).await.unwrap(), judge)
+        let judge = Self { fails, sent: Arc::default(), slow_arrived: Arc::default(), slow_released: Arc::default() };
+        let server = Server::on_loopback(JudgeServiceServer::new(judge.clone())).await.unwrap();
+        (server, judge)
     }
 }
 
@@ -137,23 +159,27 @@ impl FaultyJudge {
 impl JudgeService for FaultyJudge {
     async fn grade(&self, request: Request<GradeRequest>) -> Result<Response<GradeResponse>, Status> {
         if request.get_ref().question == "slow" {
-            self.gate[0].notify_one();
-            self.gate[1].notified().await;
+            self.slow_arrived.notify_one();
+            self.slow_released.notified().await;
         }
         let mut sent = self.sent.lock().unwrap();
-        let grades = request.into_inner().responses.into_iter().enumerate().map(|(rank, response)| {
-            let (rank, tries) = sent.entry(response).or_insert((rank, 0));
+        let mut grades = Vec::new();
+        for (position, response) in request.into_inner().responses.into_iter().enumerate() {
+            let (first_position, tries) = sent.entry(response).or_insert((position, 0));
             *tries += 1;
-            let failure = (self.fails)(*rank, *tries).then(|| "no verdict".to_owned());
-            Grade { verdicts: vec![2.0; failure.is_none().into()], failure, ..Grade::default() }
-        });
-        Ok(Response::new(GradeResponse { grades: grades.collect() }))
+            if (self.fails)(*first_position, *tries) {
+                grades.push(Grade { failure: Some("no verdict".to_owned()), ..Grade::default() });
+            } else {
+                grades.push(Grade { verdicts: vec![2.0], ..Grade::default() });
+            }
+        }
+        Ok(Response::new(GradeResponse { grades }))
     }
 }
 
 #[tokio::test]
 async fn a_failed_judgement_is_retried_then_left_out_and_counted() {
-    let (server, judge) = FaultyJudge::serve(|rank, tries| rank == 0 || (rank == 1 && tries == 1)).await;
+    let (server, judge) = FaultyJudge::serve(|position, tries| position == 0 || (position == 1 && tries == 1)).await;
     let recipe = recipe(RewardKind::Rubric);
     let (_retriever, actor) = actor(&recipe, Some(&server)).await;
     let groups = [perform(&actor, &task("q")).await];
@@ -162,10 +188,14 @@ async fn a_failed_judgement_is_retried_then_left_out_and_counted() {
     tries.sort();
     assert_eq!(tries[..3], [(0, 3), (1, 2), (2, 1)]);
     let outcomes = Outcomes::of(&groups);
-    assert_eq!((outcomes.count, outcomes.unscored, outcomes.reward_mean), (7, 1, Some(1.0)));
+    assert_eq!(outcomes.count, 7);
+    assert_eq!(outcomes.unscored, 1);
+    assert_eq!(outcomes.reward_mean, Some(1.0));
     let scored = groups[0].trajectories.iter().filter(|each| each.score.is_some());
-    let trained = Trainer::new(Arc::new(recipe), tiny(true)).unwrap().gradient(1, &groups).unwrap().trained_tokens;
-    assert_eq!(trained as usize, scored.map(|each| each.transcript.draws().count()).sum::<usize>());
+    let scored_tokens: usize = scored.map(|each| each.transcript.draws().count()).sum();
+    let trained_tokens =
+        Trainer::new(Arc::new(recipe), tiny(true)).unwrap().gradient(1, &groups).unwrap().trained_tokens;
+    assert_eq!(trained_tokens as usize, scored_tokens);
 }
 
 #[tokio::test]
@@ -181,14 +211,15 @@ async fn decoding_goes_on_while_another_group_waits_for_the_judge() {
     let (server, judge) = FaultyJudge::serve(|_, _| false).await;
     let (_retriever, actor) = actor(&recipe(RewardKind::Rubric), Some(&server)).await;
     let meanwhile = async {
-        judge.gate[0].notified().await;
+        judge.slow_arrived.notified().await;
         let before = actor.engine.computed_tokens();
         perform(&actor, &task("quick")).await;
-        judge.gate[1].notify_one();
+        judge.slow_released.notify_one();
         actor.engine.computed_tokens() - before
     };
     let (slow, computed) = tokio::join!(async { perform(&actor, &task("slow")).await }, meanwhile);
-    assert!(computed > 0 && slow.trajectories.iter().all(|each| each.score.is_some()));
+    assert!(computed > 0);
+    assert!(slow.trajectories.iter().all(|each| each.score.is_some()));
 }
 
 #[tokio::test]
@@ -196,7 +227,8 @@ async fn the_non_personalized_answer_is_the_references_and_is_not_trained_on() {
     let mut recipe = recipe(RewardKind::AnswerF1);
     recipe.train.baseline = Baseline::Paper;
     let (_server, actor) = actor(&recipe, None).await;
-    let [policy, reference] = ["policy.", "reference."].map(|which| Policy::new(&fixture_adapter(&tiny(true), which)));
+    let policy = Policy::new(&fixture_adapter(&tiny(true), "policy."));
+    let reference = Policy::new(&fixture_adapter(&tiny(true), "reference."));
     let group = async |task: Task, policy: &Policy, reference: &Policy| {
         actor.perform(&task, policy.clone(), reference.clone()).await.unwrap()
     };
@@ -220,11 +252,11 @@ async fn demonstrations_do_not_depend_on_gold_answers_rewrites_or_rubrics() {
         let blind =
             Example { answers: Vec::new(), rubric: Vec::new(), rewrite: Some("other".into()), ..task.example.clone() };
         let group = perform(&actor, &task).await;
-        assert_eq!(perform(&actor, &Task { example: blind, ..task }).await.trajectories, group.trajectories);
+        let blind_group = perform(&actor, &Task { example: blind, ..task }).await;
+        assert_eq!(blind_group.trajectories, group.trajectories);
         demonstrations.extend(group.trajectories);
     }
     let searched: Vec<_> = demonstrations.iter().filter(|each| each.queries == ["tea"]).collect();
-    assert!(
-        (2..=10).contains(&searched.len()) && searched.iter().all(|each| each.answer.as_deref() == Some("I like tea."))
-    );
+    assert!((2..=10).contains(&searched.len()));
+    assert!(searched.iter().all(|each| each.answer.as_deref() == Some("I like tea.")));
 }

@@ -1,3 +1,5 @@
+//! The actor, the retriever and the judge, each as a server inside the test's process.
+
 mod actor;
 mod bundle;
 mod index;
@@ -10,6 +12,7 @@ use forage_retriever_svc::{Corpus, MemoryIndex, Method, Retriever};
 use forage_service::client::{self, RetrieverClient};
 use forage_service::server::Server;
 
+/// Serves a retriever on loopback, with an in-memory index of `passages` if there are any.
 async fn serve_retriever(
     method: Method,
     passages: Option<Vec<Passage>>,
@@ -23,7 +26,8 @@ async fn serve_retriever(
 }
 
 async fn serve_corpus(method: Method, corpus: Option<Corpus>, cached_passages: usize) -> (Server, RetrieverClient) {
-    let server = Server::on_loopback(Retriever::new(method, corpus, cached_passages).into_server()).await.unwrap();
+    let retriever = Retriever::new(method, corpus, cached_passages);
+    let server = Server::on_loopback(retriever.into_server()).await.unwrap();
     let client = client::retriever(server.pool());
     (server, client)
 }

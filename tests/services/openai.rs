@@ -16,6 +16,7 @@ use tonic::{Code, Status};
 
 use crate::http;
 
+/// An HTTP status and a body.
 type Reply = (u16, String);
 
 fn saying(content: &str, finish_reason: &str) -> Reply {
@@ -24,7 +25,9 @@ fn saying(content: &str, finish_reason: &str) -> Reply {
 
 fn spec(url: String) -> JobSpec {
     let mut recipe = Recipe::default();
-    (recipe.judge.backend, recipe.judge.model, recipe.judge.url) = (JudgeBackend::Openai, "big".into(), Some(url));
+    recipe.judge.backend = JudgeBackend::Openai;
+    recipe.judge.model = "big".into();
+    recipe.judge.url = Some(url);
     JobSpec::of_recipe(recipe)
 }
 
@@ -41,33 +44,32 @@ impl Mock {
         let seen = requests.clone();
         let url = http::serve(move |line, body| {
             assert!(line.starts_with("POST /v1/chat/completions "), "{line}");
-            let (request, mut seen): (Value, _) = (serde_json::from_slice(body).unwrap(), seen.lock().unwrap());
-            let (status, body) = match request.to_string().contains("Aspect: ") {
-                true => replies[(replies.len() - 1).min(seen.len())].clone(),
-                false => return (200, String::new(), saying("0", "stop").1.into()),
-            };
+            let request: Value = serde_json::from_slice(body).unwrap();
+            let mut seen = seen.lock().unwrap();
+            // The judge's start-up check grades no aspect. It is answered and not counted.
+            if !request.to_string().contains("Aspect: ") {
+                let (status, body) = saying("0", "stop");
+                return (status, String::new(), body.into());
+            }
+            let (status, body) = replies[seen.len().min(replies.len() - 1)].clone();
             seen.push(request);
             (status, "retry-after: 0\r\n".into(), body.into())
         });
         let judge = CachingJudge::new(Judge::load(&spec(url), false).await.unwrap(), false);
         let server = Server::on_loopback(JudgeServiceServer::new(judge)).await.unwrap();
-        Self {
-            grader: Grader {
-                judge: client::judge(server.pool()),
-                job_id: String::new(),
-                limit: Duration::from_secs(60),
-            },
-            requests,
-            _server: server,
-        }
+        let grader =
+            Grader { judge: client::judge(server.pool()), job_id: String::new(), limit: Duration::from_secs(60) };
+        Self { grader, requests, _server: server }
     }
 
     async fn grade(&self, aspect: &str, response: &str) -> Result<f64, Status> {
         let example =
             Example { rubric: vec![Aspect { aspect: aspect.into(), ..Aspect::default() }], ..Example::default() };
-        self.grader.grade(&example, &[response.into()], false).await.remove(0).map(|verdicts| verdicts[0])
+        let verdicts = self.grader.grade(&example, &[response.into()], false).await.remove(0)?;
+        Ok(verdicts[0])
     }
 
+    /// The temperature of each request so far.
     fn temperatures(&self) -> Vec<f64> {
         self.requests.lock().unwrap().iter().map(|request| request["temperature"].as_f64().unwrap()).collect()
     }
@@ -90,19 +92,21 @@ async fn a_verdict_is_found_in_fences_and_prose_but_never_guessed() {
         ("", None),
     ];
     for (content, expected) in cases {
-        assert_eq!(Mock::new(vec![saying(content, "stop")]).await.grade("tea", "x").await.ok(), expected, "{content}");
+        let mock = Mock::new(vec![saying(content, "stop")]).await;
+        assert_eq!(mock.grade("tea", "x").await.ok(), expected, "{content}");
     }
 }
 
 #[tokio::test]
 async fn overload_is_waited_out_and_a_reply_with_no_verdict_is_asked_again_warmer() {
     let good = saying(r#"{"match_score": 2}"#, "stop");
-    let mock =
-        Mock::new(vec![(503, "<html>".into()), (429, "{}".into()), saying(r#"{"match_score": 0"#, "length"), good])
-            .await;
-    assert_eq!((mock.grade("tea", "x").await.unwrap(), mock.temperatures()), (2.0, vec![0.0, 0.0, 0.0, 0.3]));
+    let cut_short = saying(r#"{"match_score": 0"#, "length");
+    let mock = Mock::new(vec![(503, "<html>".into()), (429, "{}".into()), cut_short, good]).await;
+    assert_eq!(mock.grade("tea", "x").await.unwrap(), 2.0);
+    assert_eq!(mock.temperatures(), vec![0.0, 0.0, 0.0, 0.3]);
     let request = mock.requests.lock().unwrap().remove(0);
-    assert_eq!([&request["model"], &request["response_format"]["type"]], ["big", "json_schema"]);
+    assert_eq!(request["model"], "big");
+    assert_eq!(request["response_format"]["type"], "json_schema");
     assert!(request["messages"][0]["content"].as_str().unwrap().contains("match_score"));
 }
 
@@ -119,7 +123,8 @@ async fn each_form_of_error_gives_its_message_and_only_a_passing_one_is_retried(
     for (status, body, code, requests) in cases {
         let mock = Mock::new(vec![(status, body.into())]).await;
         let failure = mock.grade("tea", "x").await.unwrap_err();
-        assert_eq!((failure.code(), mock.temperatures().len()), (code, requests), "{body}");
+        assert_eq!(failure.code(), code, "{body}");
+        assert_eq!(mock.temperatures().len(), requests, "{body}");
         assert!(failure.message().ends_with(": the cause"), "{failure}");
     }
 }
@@ -135,11 +140,11 @@ async fn a_server_that_is_silent_times_out_and_one_that_is_absent_is_found_at_th
         responses: vec!["x".into()],
         ..Default::default()
     };
-    assert!(
-        client::judge(server.pool()).grade(request).await.unwrap().get_ref().grades[0].failure().contains("timed out")
-    );
+    let reply = client::judge(server.pool()).grade(request).await.unwrap();
+    assert!(reply.get_ref().grades[0].failure().contains("timed out"));
     drop(silent);
-    assert!(Judge::load(&spec, false).await.err().unwrap().to_string().contains("Connection refused"));
+    let error = Judge::load(&spec, false).await.err().unwrap();
+    assert!(error.to_string().contains("Connection refused"));
 }
 
 #[tokio::test]
@@ -149,8 +154,6 @@ async fn verdicts_are_cached_by_content_and_failures_are_not() {
     for (aspect, response) in [("tea", "x"), ("tea", "x"), ("tea", "x"), ("tea", "y"), ("milk", "x"), ("tea", "x")] {
         verdicts.push(mock.grade(aspect, response).await.ok());
     }
-    assert_eq!(
-        (verdicts, mock.temperatures().len()),
-        (vec![None, Some(1.0), Some(1.0), Some(2.0), Some(2.0), Some(1.0)], 4)
-    );
+    assert_eq!(verdicts, vec![None, Some(1.0), Some(1.0), Some(2.0), Some(2.0), Some(1.0)]);
+    assert_eq!(mock.temperatures().len(), 4);
 }

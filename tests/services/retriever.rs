@@ -1,3 +1,5 @@
+//! The retriever service: BM25, dense search, and the cache of profiles.
+
 use forage_proto::v1::search_request::Scope;
 use forage_proto::v1::{Corpus, PutProfileRequest, SearchRequest};
 use forage_retriever_svc::{Embedder, Method};
@@ -18,21 +20,21 @@ async fn dense() -> Method {
     Method::load(&dense_spec(E5), 1).await.unwrap()
 }
 
-async fn put(client: &RetrieverClient, texts: &[&str]) -> Scope {
+/// Uploads a profile, and returns the scope that searches it.
+async fn put_profile(client: &RetrieverClient, texts: &[&str]) -> Scope {
     let request = PutProfileRequest { passages: passages(texts).to_wire(), ..Default::default() };
     Scope::ProfileKey(client.clone().put_profile(request).await.unwrap().into_inner().profile_key)
 }
 
+/// The text and the score of each hit.
 pub async fn scored(
     client: &RetrieverClient,
     scope: &Scope,
     query: &str,
     top_k: u32,
 ) -> Result<Vec<(String, f32)>, Code> {
-    let found = client
-        .clone()
-        .search(SearchRequest { query: query.into(), top_k, scope: Some(scope.clone()), ..Default::default() })
-        .await;
+    let request = SearchRequest { query: query.into(), top_k, scope: Some(scope.clone()), ..Default::default() };
+    let found = client.clone().search(request).await;
     let hits = found.map_err(|status| status.code())?.into_inner().hits;
     Ok(hits.into_iter().map(|hit| (hit.passage.unwrap().text, hit.score)).collect())
 }
@@ -47,8 +49,10 @@ async fn bm25_scores_follow_the_formula_and_queries_are_only_words() {
     let (_server, client) = serve_retriever(Method::Bm25, Some(corpus), 10).await;
     let bm25 = |count: f32, length: f32| 1.6_f32.ln() * count * 2.2 / (count + 1.2 * (0.25 + 0.75 * length / 3.0));
     let hits = scored(&client, &CORPUS, "fox", u32::MAX).await.unwrap();
-    assert_eq!((hits.len(), &*hits[0].0), (2, "Foxes chase foxes daily"));
-    assert!((hits[0].1 - bm25(2.0, 4.0)).abs() < 1e-5 && (hits[1].1 - bm25(1.0, 2.0)).abs() < 1e-5);
+    assert_eq!(hits.len(), 2);
+    assert_eq!(hits[0].0, "Foxes chase foxes daily");
+    assert!((hits[0].1 - bm25(2.0, 4.0)).abs() < 1e-5);
+    assert!((hits[1].1 - bm25(1.0, 2.0)).abs() < 1e-5);
 
     assert_eq!(search(&client, &CORPUS, "-whale AND (title:\"*", 3).await, ["blue whale song"]);
     for (query, top_k) in [("", 3), ("?!", 3), ("fox", 0)] {
@@ -70,12 +74,14 @@ async fn a_search_never_returns_another_users_text() {
         let (_server, client) = serve_retriever(method, Some(passages(&["A secret in the corpus."])), 100).await;
         // Both profiles use the same passage ids.
         let profiles = [["My secret is kiwi.", "I row."], ["My secret is plums.", "I row."]];
-        let scopes = [put(&client, &profiles[0]).await, put(&client, &profiles[1]).await];
+        let scopes = [put_profile(&client, &profiles[0]).await, put_profile(&client, &profiles[1]).await];
         for (scope, own) in scopes.iter().zip(profiles) {
             let found = search(&client, scope, "secret kiwi plums corpus", 10).await;
-            assert!(found[0] == own[0] && found.iter().all(|text| own.contains(&&**text)), "{found:?}");
+            assert!(found[0] == own[0], "{found:?}");
+            assert!(found.iter().all(|text| own.contains(&&**text)), "{found:?}");
         }
-        assert!(search(&client, &put(&client, &[]).await, "secret", 10).await.is_empty());
+        let empty_profile = put_profile(&client, &[]).await;
+        assert!(search(&client, &empty_profile, "secret", 10).await.is_empty());
         assert_eq!(scored(&client, &Scope::ProfileKey(String::new()), "secret", 10).await, Err(Code::NotFound));
     }
 }
@@ -86,12 +92,14 @@ async fn a_profile_is_embedded_once_until_it_is_evicted() {
     let Method::Dense(Embedder { encoder, .. }) = method.clone() else { unreachable!() };
     let (_server, client) = serve_retriever(method, None, 4).await;
     let profile = ["I row.", "I bake.", "I sing."];
-    let (first, second) = tokio::join!(put(&client, &profile), put(&client, &profile));
-    assert_eq!((&first, &second), (&second, &put(&client, &profile).await));
+    let (first, second) = tokio::join!(put_profile(&client, &profile), put_profile(&client, &profile));
+    let third = put_profile(&client, &profile).await;
+    assert_eq!(first, second);
+    assert_eq!(second, third);
     assert_eq!(search(&client, &first, "bread", 1).await, ["I bake."]);
     assert_eq!(encoder.embedded_texts(), 3 + 1);
 
-    put(&client, &["One.", "Two."]).await;
+    put_profile(&client, &["One.", "Two."]).await;
     assert_eq!(scored(&client, &first, "bread", 1).await, Err(Code::NotFound));
     assert_eq!(scored(&client, &CORPUS, "bread", 1).await, Err(Code::FailedPrecondition));
 }
@@ -100,8 +108,6 @@ async fn a_profile_is_embedded_once_until_it_is_evicted() {
 async fn a_server_reports_its_health() {
     let (server, _) = serve_retriever(Method::Bm25, None, 1).await;
     let request = HealthCheckRequest { service: "forage.v1.RetrieverService".into() };
-    assert_eq!(
-        HealthClient::new(server.pool()).check(request).await.unwrap().get_ref().status(),
-        ServingStatus::Serving
-    );
+    let health = HealthClient::new(server.pool()).check(request).await.unwrap();
+    assert_eq!(health.get_ref().status(), ServingStatus::Serving);
 }
