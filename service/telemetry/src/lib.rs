@@ -16,8 +16,8 @@ pub use crate::logs::logs_json;
 
 /// Sets up the process's logs and traces. Call it once, inside a tokio runtime.
 ///
-/// Warnings, or whatever `FORAGE_LOG` selects, are logged to `writer`. Traces are exported if the `OTEL_*` variables name
-/// a collector.
+/// Warnings, or whatever `FORAGE_LOG` selects, are logged to `writer`. Traces are exported if the `OTEL_*` variables
+/// name a collector.
 pub fn init(
     role: &str,
     writer: impl for<'a> MakeWriter<'a> + Send + Sync + 'static,

@@ -23,7 +23,7 @@ use crate::pool::Pool;
 
 /// The limit on calls in progress on one connection. An actor makes a few for each of its tasks.
 const MAX_CONCURRENT_STREAMS: u32 = 4096;
-/// This is many times the 1 MiB window of a stream, so that an upload which waits for the store cannot block heartbeats.
+/// This is many times a stream's 1 MiB window, so that an upload which waits for the store cannot block heartbeats.
 const CONNECTION_WINDOW_BYTES: u32 = 16 << 20;
 /// Pings detect a client that has vanished, so that its calls can be ended.
 const PING_INTERVAL: Duration = Duration::from_secs(300);
