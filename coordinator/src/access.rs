@@ -1,6 +1,6 @@
 //! Which jobs a caller may see.
 
-use forage_service::auth::Caller;
+use forage_rpc::auth::Caller;
 
 use crate::state::{Cluster, Job, Refusal};
 

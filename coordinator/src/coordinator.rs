@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use forage_service::{process_name, random_id};
+use forage_rpc::{process_name, random_id};
 use tokio::sync::watch;
 use tonic::Status;
 

@@ -3,10 +3,10 @@
 use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use forage_bundle::artifacts::{CHUNK_BYTES, Checksum, checksum_mismatch};
 use forage_core::example::Example;
 use forage_core::task::Artifact;
 use forage_data::{ExampleEntry, ExampleFile};
-use forage_service::artifacts::{CHUNK, Checksum, damaged};
 use futures::TryStreamExt;
 use lru::LruCache;
 use tokio::fs::File;
@@ -35,7 +35,7 @@ pub(crate) async fn store_dataset(blobs: &Area, examples: ExampleFile) -> Result
     let mut file = File::from_std(file);
     let rows = checksum_of(&mut file).await?;
     file.rewind().await.map_err(temp_file_error)?;
-    let chunks = ReaderStream::with_capacity(file, CHUNK).map_err(temp_file_error);
+    let chunks = ReaderStream::with_capacity(file, CHUNK_BYTES).map_err(temp_file_error);
     blobs.put_stream(&rows, chunks).await?;
 
     let index_json = serde_json::to_vec(&entries).map_err(temp_file_error)?;
@@ -45,7 +45,7 @@ pub(crate) async fn store_dataset(blobs: &Area, examples: ExampleFile) -> Result
 
 async fn checksum_of(file: &mut File) -> Result<Artifact, Status> {
     let mut checksum = Checksum::default();
-    let mut chunks = ReaderStream::with_capacity(file, CHUNK);
+    let mut chunks = ReaderStream::with_capacity(file, CHUNK_BYTES);
     while let Some(chunk) = chunks.try_next().await.map_err(temp_file_error)? {
         checksum.update(&chunk);
     }
@@ -89,7 +89,7 @@ impl Datasets {
         let rows = &dataset.ok_or_else(no_such_row)?.rows;
 
         let line = blobs.get_range(rows, entry.bytes.clone()).await?;
-        entry.parse(&line).ok_or_else(|| damaged(rows))
+        entry.parse(&line).ok_or_else(|| checksum_mismatch(rows))
     }
 
     /// Finds a row whose profile differs from that of a held-out row. It takes the next such held-out row, wrapping
@@ -115,7 +115,7 @@ impl Datasets {
             return Ok(index.clone());
         }
         let json = blobs.get(&dataset.index).await?;
-        let index: Index = serde_json::from_slice(&json).map_err(|_| damaged(&dataset.index))?;
+        let index: Index = serde_json::from_slice(&json).map_err(|_| checksum_mismatch(&dataset.index))?;
         cache.put(dataset.index.clone(), index.clone());
         Ok(index)
     }

@@ -5,7 +5,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use forage_service::server::Health;
+use forage_rpc::server::Health;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use forage_proto::v1::JobState;
-use forage_service::metrics::{Counter, Gauge};
+use forage_telemetry::metrics::{Counter, Gauge};
 
 use crate::ledger::Ledger;
 use crate::service::job_state;

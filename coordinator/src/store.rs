@@ -10,8 +10,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use forage_bundle::artifacts::{CHUNK_BYTES, Checksum, checksum_mismatch};
 use forage_core::task::{Artifact, sha256};
-use forage_service::artifacts::{CHUNK, Checksum, damaged};
 use futures::stream::{self, BoxStream};
 use futures::{Stream, StreamExt, TryStreamExt};
 use object_store::aws::AmazonS3Builder;
@@ -161,7 +161,7 @@ impl Area {
     /// Reads a whole artifact, and verifies its checksum.
     pub async fn get(&self, artifact: &Artifact) -> Result<Bytes, Status> {
         let content = self.read(&artifact.sha256).await?;
-        if Artifact::of(&content) == *artifact { Ok(content) } else { Err(damaged(artifact)) }
+        if Artifact::of(&content) == *artifact { Ok(content) } else { Err(checksum_mismatch(artifact)) }
     }
 
     /// Reads a range of an artifact's bytes, without verifying them.
@@ -224,7 +224,7 @@ impl Area {
     /// Fails unless the artifact is here at its full size.
     pub async fn check(&self, artifact: &Artifact) -> Result<(), Status> {
         let stored = self.run(self.store.objects.head(&self.location(&artifact.sha256))).await?;
-        if stored.size == artifact.bytes { Ok(()) } else { Err(damaged(artifact)) }
+        if stored.size == artifact.bytes { Ok(()) } else { Err(checksum_mismatch(artifact)) }
     }
 
     /// Copies an artifact from another area, and verifies it on the way.
@@ -274,7 +274,7 @@ impl Area {
 }
 
 fn split_into_chunks(part: Bytes) -> impl Stream<Item = Result<Bytes, Status>> {
-    let chunks: Vec<_> = part.chunks(CHUNK).map(|chunk| Ok(part.slice_ref(chunk))).collect();
+    let chunks: Vec<_> = part.chunks(CHUNK_BYTES).map(|chunk| Ok(part.slice_ref(chunk))).collect();
     stream::iter(chunks)
 }
 

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
+use forage_bundle::artifacts::Artifacts;
 use forage_core::job::JobSpec;
 use forage_core::recipe::Retrieval;
 use forage_proto::v1::retriever_service_server::{RetrieverService, RetrieverServiceServer};
 use forage_proto::v1::{PutProfileRequest, PutProfileResponse, SearchRequest, SearchResponse};
-use forage_service::LARGEST_MESSAGE;
-use forage_service::artifacts::Artifacts;
-use forage_service::hosted::Hosted;
-use forage_service::member::Member;
+use forage_rpc::MAX_MESSAGE_BYTES;
+use forage_worker::{JobResources, Member};
 use serde_json::json;
 use tempfile::NamedTempFile;
 use tonic::{Request, Response, Status};
@@ -20,7 +19,7 @@ use crate::retriever::Retriever;
 /// The retriever role of a cluster. Jobs with the same retrieval settings share one [`Retriever`].
 #[derive(Clone)]
 pub struct RetrieverHost {
-    retrievers: Hosted<Retriever>,
+    retrievers: JobResources<Retriever>,
 }
 
 impl RetrieverHost {
@@ -28,7 +27,7 @@ impl RetrieverHost {
     ///
     /// When a job ends, its retriever forgets all cached profiles, so that no user's data outlives the job.
     pub fn new(member: Member) -> Self {
-        Self { retrievers: Hosted::new(member, Retriever::forget_profiles) }
+        Self { retrievers: JobResources::new(member, Retriever::forget_profiles) }
     }
 
     /// Loads the retriever that a job with this spec would use, and keeps it even while no job does.
@@ -40,7 +39,7 @@ impl RetrieverHost {
 
     /// Wraps the host as a gRPC service.
     pub fn into_server(self) -> RetrieverServiceServer<Self> {
-        RetrieverServiceServer::new(self).max_decoding_message_size(LARGEST_MESSAGE)
+        RetrieverServiceServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 
     /// Finds the job's retriever, and loads it if this is the first request that needs it.

@@ -5,8 +5,8 @@ use forage_core::task::sha256;
 use forage_proto::v1::retriever_service_server::{RetrieverService, RetrieverServiceServer};
 use forage_proto::v1::search_request::Scope;
 use forage_proto::v1::{Hit, PutProfileRequest, PutProfileResponse, SearchRequest, SearchResponse};
-use forage_service::LARGEST_MESSAGE;
-use forage_service::wire::Wire;
+use forage_rpc::MAX_MESSAGE_BYTES;
+use forage_wire::Wire;
 use prost::Message;
 use tonic::{Request, Response, Status};
 
@@ -15,7 +15,7 @@ use crate::retriever::Retriever;
 impl Retriever {
     /// Wraps the retriever as a gRPC service, which ignores the job id in each request.
     pub fn into_server(self) -> RetrieverServiceServer<Self> {
-        RetrieverServiceServer::new(self).max_decoding_message_size(LARGEST_MESSAGE)
+        RetrieverServiceServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 }
 

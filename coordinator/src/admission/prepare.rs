@@ -5,9 +5,9 @@
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
+use forage_bundle::artifacts::receive;
 use forage_core::job::JobSpec;
 use forage_core::recipe::Recipe;
-use forage_service::artifacts::receive;
 use tonic::Status;
 
 use super::intake::{Intake, Prepared};

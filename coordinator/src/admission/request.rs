@@ -4,8 +4,8 @@ use forage_core::recipe::{Recipe, Use};
 use forage_core::task::sha256;
 use forage_data::RecipeSource;
 use forage_proto::v1::SubmitJobRequest;
-use forage_service::auth::Caller;
-use forage_service::random_id;
+use forage_rpc::auth::Caller;
+use forage_rpc::random_id;
 use tonic::Status;
 
 use crate::state::Job;

@@ -8,8 +8,8 @@ use forage_core::job::JobSpec;
 use forage_core::recipe::Recipe;
 use forage_core::task::{Checkpoint, Weights, sha256};
 use forage_proto::v1::{Branch, SubmitJobRequest};
-use forage_service::auth::Caller;
-use forage_service::retry::is_outage;
+use forage_rpc::auth::Caller;
+use forage_rpc::retry::is_outage;
 use prost::Message;
 use tonic::Status;
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use forage_core::recipe::{ADAPTER_FILES, Recipe};
 use forage_core::task::Artifact;
 use forage_proto::v1;
-use forage_service::wire::Wire;
+use forage_wire::Wire;
 use tonic::Status;
 
 /// A submission's uploads.

@@ -4,7 +4,7 @@ use forage_core::metrics::Outcomes;
 use forage_core::task::Artifact;
 use forage_core::trajectory::Group;
 use forage_proto::v1;
-use forage_service::wire::Wire;
+use forage_wire::Wire;
 use futures::{StreamExt, stream};
 use prost::Message;
 use tonic::Status;

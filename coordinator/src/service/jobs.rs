@@ -12,8 +12,8 @@ use forage_proto::v1::{
     ResumeJobResponse, SubmitJobRequest, SubmitJobResponse, UploadDataRequest, UploadDataResponse, WatchJobRequest,
     WatchJobResponse,
 };
-use forage_service::auth::Caller;
-use forage_service::wire::{Wire, required};
+use forage_rpc::auth::Caller;
+use forage_wire::{Wire, required};
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Code, Request, Response, Status, Streaming};
 

@@ -2,7 +2,7 @@
 
 use forage_core::task::{Artifact, Parts, UpdateStats, Weights};
 use forage_proto::v1::CommitUpdateRequest;
-use forage_service::wire::{Wire, required};
+use forage_wire::{Wire, required};
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::Status;
 

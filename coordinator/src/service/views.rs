@@ -2,8 +2,8 @@
 
 use forage_core::task::Checkpoint;
 use forage_proto::v1::{self, JobState, WorkerRole};
-use forage_service::auth::Caller;
-use forage_service::wire::Wire;
+use forage_rpc::auth::Caller;
+use forage_wire::Wire;
 use tonic::Status;
 
 use crate::state::{Assignment, Cluster, Heartbeat, Hold, Job, Role, Worker};

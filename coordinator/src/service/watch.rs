@@ -5,8 +5,8 @@ use std::sync::Arc;
 use forage_core::metrics::mean;
 use forage_proto::v1::watch_job_response::News;
 use forage_proto::v1::{self, Evaluated, JobState, SetAside, Updated, WatchJobRequest};
-use forage_service::auth::Caller;
-use forage_service::wire::Wire;
+use forage_rpc::auth::Caller;
+use forage_wire::Wire;
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::Status;
 

@@ -9,7 +9,7 @@ use forage_proto::v1::{
     GetJobSpecResponse, HeartbeatRequest, HeartbeatResponse, LeaseTaskRequest, LeaseTaskResponse, LeaveRequest,
     LeaveResponse, ListCheckpointsRequest, ListCheckpointsResponse, UploadArtifactRequest, UploadArtifactResponse,
 };
-use forage_service::wire::{Wire, required};
+use forage_wire::{Wire, required};
 use futures::{StreamExt, TryStreamExt, stream};
 use tonic::{Request, Response, Status, Streaming};
 

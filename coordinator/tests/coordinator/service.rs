@@ -5,6 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use forage_bundle::artifacts::Artifacts;
 use forage_coordinator::admission::Prepared;
 use forage_coordinator::allow::Allowed;
 use forage_coordinator::journal::{FileJournal, JournalError};
@@ -17,10 +18,9 @@ use forage_core::trajectory::{Group, Trajectory, Transcript};
 use forage_data::ExampleFile;
 use forage_proto::v1::finish_task_request::Outcome;
 use forage_proto::v1::{self, CommitUpdateRequest, FinishTaskRequest, GetBatchRequest, LeaseTaskRequest};
-use forage_service::artifacts::Artifacts;
-use forage_service::client;
-use forage_service::server::{Builder, Server};
-use forage_service::wire::{Wire, required};
+use forage_rpc::client;
+use forage_rpc::server::{Builder, Server};
+use forage_wire::{Wire, required};
 use tokio::task::JoinHandle;
 use tonic::Code;
 
