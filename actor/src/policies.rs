@@ -1,11 +1,13 @@
-//! The versions of the weights that an actor holds, beside the pretrained model.
+//! Loads the weights that tasks name, and keeps the latest policy and reference model.
 //!
-//! Adapters are small, so a running task keeps its own. Whole models are not: the actor lets the tasks on its one
-//! policy end before it loads the next, and downloads that one meanwhile.
+//! LoRA adapters are small, so each running task keeps its own version. Full weights are too large for that. The actor
+//! downloads the new version while its running tasks go on, waits for them to end, and then loads it over the old one.
 
 use std::sync::Arc;
 use std::time::Instant;
 
+use forage_bundle::Mirror;
+use forage_bundle::artifacts::Artifacts;
 use forage_core::recipe::{Lora, Recipe};
 use forage_core::task::{Artifact, Task, Weights};
 use forage_model::decoder::{Adapter, Decoder, DecoderConfig};
@@ -13,99 +15,179 @@ use forage_model::engine::Policy;
 use forage_model::placement::Placement;
 use forage_model::tensors::{self, Shards};
 use forage_model::{ModelError, thread};
-use forage_service::artifacts::Artifacts;
-use forage_service::bundle::Mirror;
-use forage_service::metrics::weights_synced;
+use forage_telemetry::metrics::weights_synced;
 use tokio::sync::{OwnedRwLockReadGuard, RwLock};
 use tracing::{Instrument, Level};
 
-use crate::ActorError;
+use crate::error::ActorError;
 
-pub(crate) struct Policies {
+/// The weights that an actor has loaded for one job, beside the pretrained model.
+pub(crate) struct PolicyCache {
     artifacts: Artifacts,
     config: DecoderConfig,
     placement: Placement,
     /// `None` under full fine-tuning.
     lora: Option<Lora>,
+    /// The local copy of the published files, under full fine-tuning.
     mirror: Mirror,
-    /// The reference, and the policy.
-    held: [Option<(Artifact, Policy)>; 2],
-    users: Arc<RwLock<()>>,
+    reference: Option<CachedPolicy>,
+    policy: Option<CachedPolicy>,
+    /// Each running task holds this for reading. A load of full weights takes it for writing, and so waits for them.
+    in_use: Arc<RwLock<()>>,
 }
 
-/// A task's weights. No whole model is swapped while it lives.
-pub(crate) struct Loan {
+struct CachedPolicy {
+    /// The artifact that the weights were loaded from.
+    artifact: Artifact,
+    policy: Policy,
+}
+
+/// The two places in the cache.
+#[derive(Clone, Copy)]
+enum Slot {
+    Reference,
+    Policy,
+}
+
+/// The weights of one task. No full weights are loaded until it is dropped.
+pub(crate) struct TaskWeights {
     pub policy: Policy,
     pub reference: Policy,
-    _using: OwnedRwLockReadGuard<()>,
+    /// This is the last field, so that the handles above are dropped before a waiting load can start.
+    _in_use: OwnedRwLockReadGuard<()>,
 }
 
-impl Policies {
+impl PolicyCache {
     pub fn new(decoder: &Decoder, recipe: &Recipe, artifacts: Artifacts) -> Self {
         Self {
             artifacts,
             config: decoder.config.clone(),
             placement: decoder.placement,
-            lora: (!recipe.tunes_fully()).then(|| recipe.lora.clone()),
+            lora: if recipe.tunes_fully() { None } else { Some(recipe.lora.clone()) },
             mirror: Mirror::default(),
-            held: [None, None],
-            users: Arc::default(),
+            reference: None,
+            policy: None,
+            in_use: Arc::default(),
         }
     }
 
-    pub async fn lend(&mut self, task: &Task) -> Result<Loan, ActorError> {
-        let (reference, policy) =
-            (self.get(0, task.reference.as_ref()).await?, self.get(1, task.policy.as_ref()).await?);
-        Ok(Loan { policy, reference, _using: self.users.clone().read_owned().await })
+    /// The weights that a task names. Those that are not cached are loaded first.
+    pub async fn weights_for(&mut self, task: &Task) -> Result<TaskWeights, ActorError> {
+        let reference = self.get_or_load(Slot::Reference, task.reference.as_ref()).await?;
+        let policy = self.get_or_load(Slot::Policy, task.policy.as_ref()).await?;
+        let in_use = self.in_use.clone().read_owned().await;
+        Ok(TaskWeights { policy, reference, _in_use: in_use })
     }
 
-    async fn get(&mut self, place: usize, weights: Option<&Weights>) -> Result<Policy, ActorError> {
-        let Some(Weights { artifact, version }) = weights else { return Ok(Policy::PRETRAINED) };
-        let policy = match self.held.iter().flatten().find(|(held, _)| held == artifact) {
-            Some((_, policy)) => policy.clone(),
-            None => self.load(place, artifact).instrument(tracing::info_span!("load_weights", version)).await?,
+    async fn get_or_load(&mut self, slot: Slot, weights: Option<&Weights>) -> Result<Policy, ActorError> {
+        let Some(Weights { artifact, version }) = weights else {
+            return Ok(Policy::PRETRAINED);
+        };
+        let policy = match self.find(artifact) {
+            Some(policy) => policy,
+            None => self.load(slot, artifact).instrument(tracing::info_span!("load_weights", version)).await?,
         };
         let policy = policy.with_version(*version);
-        self.held[place] = Some((artifact.clone(), policy.clone()));
+        *self.slot_mut(slot) = Some(CachedPolicy { artifact: artifact.clone(), policy: policy.clone() });
         Ok(policy)
     }
 
-    async fn load(&mut self, place: usize, artifact: &Artifact) -> Result<Policy, ActorError> {
-        let (started, config, placement) = (Instant::now(), self.config.clone(), self.placement);
-        let Some(lora) = self.lora.clone() else { return self.swap(place, artifact).await };
+    /// Looks in both slots, because the policy and the reference model can be the same weights.
+    fn find(&self, artifact: &Artifact) -> Option<Policy> {
+        let mut cached = self.reference.iter().chain(&self.policy);
+        let found = cached.find(|cached| cached.artifact == *artifact)?;
+        Some(found.policy.clone())
+    }
+
+    fn slot_mut(&mut self, slot: Slot) -> &mut Option<CachedPolicy> {
+        match slot {
+            Slot::Reference => &mut self.reference,
+            Slot::Policy => &mut self.policy,
+        }
+    }
+
+    async fn load(&mut self, slot: Slot, artifact: &Artifact) -> Result<Policy, ActorError> {
+        match self.lora.clone() {
+            Some(lora) => self.load_adapter(lora, artifact).await,
+            None => self.load_full_weights(slot, artifact).await,
+        }
+    }
+
+    async fn load_adapter(&self, lora: Lora, artifact: &Artifact) -> Result<Policy, ActorError> {
+        let started = Instant::now();
         let bytes = self.artifacts.download(artifact).await.map_err(ActorError::Coordinator)?;
-        let read = move || Adapter::from_tensors(&config, placement, &lora, &tensors::from_bytes(&bytes)?);
-        let policy = thread::run("weights", 1, move || read().map(|adapter| Policy::new(&adapter))).await?;
+
+        let config = self.config.clone();
+        let placement = self.placement;
+        let read_adapter = move || -> Result<Policy, ModelError> {
+            let tensors = tensors::from_bytes(&bytes)?;
+            let adapter = Adapter::from_tensors(&config, placement, &lora, &tensors)?;
+            Ok(Policy::new(&adapter))
+        };
+        let policy = thread::run("weights", 1, read_adapter).await?;
         weights_synced(started.elapsed(), artifact.bytes);
         Ok(policy)
     }
 
-    async fn swap(&mut self, place: usize, listing: &Artifact) -> Result<Policy, ActorError> {
-        let (started, config, placement) = (Instant::now(), self.config.clone(), self.placement);
-        let bytes = self.mirror.sync(&self.artifacts, listing).await.map_err(ActorError::Coordinator)?;
-        let shards =
-            Shards::of_files(listing.sha256.as_ref(), self.mirror.tensor_files().map_err(ActorError::Coordinator)?)?;
-        let (downloading, _alone) = (started.elapsed(), self.users.write().await);
-        // Writing over the old model keeps the engine's CUDA graphs valid. It cannot be had if it is the reference too.
-        let old_decoder = self.held[place].take().and_then(|(_, policy)| policy.into_decoder());
-        let (started, checks) = (Instant::now(), tracing::event_enabled!(Level::DEBUG));
-        let read = move || {
+    /// Replaces the model in `slot` with the one whose files `listing` names.
+    async fn load_full_weights(&mut self, slot: Slot, listing: &Artifact) -> Result<Policy, ActorError> {
+        let download_started = Instant::now();
+        let downloaded_bytes = self.mirror.sync(&self.artifacts, listing).await.map_err(ActorError::Coordinator)?;
+        let files = self.mirror.tensor_files().map_err(ActorError::Coordinator)?;
+        let shards = Shards::of_files(listing.sha256.as_ref(), files)?;
+        let download_time = download_started.elapsed();
+
+        // This waits for the running tasks to end. The wait is not counted as time spent on the weights.
+        let _exclusive = self.in_use.clone().write_owned().await;
+
+        // Writing over the old model keeps the engine's CUDA graphs valid. If the other slot holds the same model, it
+        // must stay as it is, and `into_decoder` returns `None`.
+        let old_decoder = match self.slot_mut(slot).take() {
+            Some(cached) => cached.policy.into_decoder(),
+            None => None,
+        };
+        let read_started = Instant::now();
+        let config = self.config.clone();
+        let placement = self.placement;
+        // The check copies all the weights back from the device, so it is made only with debug logging.
+        let should_check = tracing::event_enabled!(Level::DEBUG);
+        let read_model = move || -> Result<_, ModelError> {
             let decoder = match old_decoder {
                 Some(decoder) => decoder.reload(&shards)?,
                 None => Decoder::read(config, &shards, placement)?,
             };
-            let files = decoder.weight_files().take(if checks { usize::MAX } else { 0 });
-            let checksums = files.map(|file| file.map(|(name, bytes)| (name, Artifact::of(&bytes))));
-            Ok::<_, ModelError>((checksums.collect::<Result<Vec<_>, _>>()?, Policy::whole(decoder)))
+            let checksums = if should_check { checksums_on_device(&decoder)? } else { Vec::new() };
+            Ok((Policy::whole(decoder), checksums))
         };
-        let (checksums, policy) = thread::run("weights", 0, read).await?;
-        if let Some((name, _)) = checksums.iter().find(|(name, own)| self.mirror.content(name) != Some(own)) {
-            return Err(
-                ModelError::Failed(format!("the weights on the device differ from those published in {name}")).into()
-            );
-        }
-        tracing::debug!("the weights on the device equal those published, in all {} files", checksums.len());
-        weights_synced(downloading + started.elapsed(), bytes);
+        let (policy, checksums) = thread::run("weights", 0, read_model).await?;
+        self.check_against_published(&checksums)?;
+        weights_synced(download_time + read_started.elapsed(), downloaded_bytes);
         Ok(policy)
     }
+
+    fn check_against_published(&self, checksums: &[FileChecksum]) -> Result<(), ModelError> {
+        for FileChecksum { name, content } in checksums {
+            if self.mirror.content(name) != Some(content) {
+                let cause = format!("the weights on the device differ from those published in {name}");
+                return Err(ModelError::Failed(cause));
+            }
+        }
+        tracing::debug!("the weights on the device equal those published, in all {} files", checksums.len());
+        Ok(())
+    }
+}
+
+struct FileChecksum {
+    name: String,
+    content: Artifact,
+}
+
+/// Serializes a model's weights as the learner does to publish them, and takes the checksum of each file.
+fn checksums_on_device(decoder: &Decoder) -> Result<Vec<FileChecksum>, ModelError> {
+    let mut checksums = Vec::new();
+    for file in decoder.weight_files() {
+        let (name, bytes) = file?;
+        checksums.push(FileChecksum { name, content: Artifact::of(&bytes) });
+    }
+    Ok(checksums)
 }

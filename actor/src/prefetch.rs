@@ -1,4 +1,4 @@
-//! The search that the baselines make before an episode.
+//! Builds an episode's prompt. The retrieval-augmented baselines search first, and put the passages in the prompt.
 
 use std::sync::Arc;
 
@@ -7,42 +7,51 @@ use forage_core::example::Example;
 use forage_core::recipe::Prefetch;
 use forage_model::generator::{CompletionRequest, Generator, Sampling};
 
+use crate::actor::Actor;
+use crate::error::ActorError;
 use crate::search::Searcher;
-use crate::{Actor, ActorError};
 
 impl<G: Generator> Actor<G> {
+    /// The prompt of an episode that may search `max_searches` times. `rollout.prefetch` may add passages to it.
     pub(crate) async fn prompt(
         &self,
         example: &Example,
-        searches: usize,
+        max_searches: usize,
         policy: &G::Policy,
     ) -> Result<Prompt, ActorError> {
         let query = match self.recipe.rollout.prefetch {
-            Prefetch::None => return Ok(self.protocol.prompt(example, searches)?),
-            Prefetch::Question => None,
-            Prefetch::Rewrite => rewrite(&self.engine, &self.protocol, policy, example).await?,
+            Prefetch::None => return Ok(self.protocol.prompt(example, max_searches)?),
+            Prefetch::Question => example.question.clone(),
+            Prefetch::Rewrite => {
+                let rewritten = rewrite(&self.engine, &self.protocol, policy, example).await?;
+                rewritten.unwrap_or_else(|| example.question.clone())
+            }
         };
-        let query = query.unwrap_or_else(|| example.question.clone());
         let passages = Searcher::new(self, example).search(&query).await?;
-        Ok(self.protocol.prompt_after(Some(Search { query, passages }), example, searches)?)
+        let search = Search { query, passages };
+        Ok(self.protocol.prompt_after(Some(search), example, max_searches)?)
     }
 }
 
-/// The question as it would stand without its conversation. `None` if it has none, if that is too long, or if the
-/// model wrote nothing.
+/// Has the model rewrite the question so that it can be understood without its conversation.
+///
+/// Returns `None` if the example has no conversation, if the conversation is too long, or if the model wrote nothing.
 pub async fn rewrite<G: Generator>(
     generator: &G,
     protocol: &Arc<Protocol>,
     policy: &G::Policy,
     example: &Example,
 ) -> Result<Option<String>, ActorError> {
-    let Some(tokens) = protocol.rewrite_prompt(example)? else { return Ok(None) };
+    let Some(prompt) = protocol.rewrite_prompt(example)? else {
+        return Ok(None);
+    };
     let request = CompletionRequest {
-        tokens,
+        tokens: prompt,
         sampling: Sampling::greedy(),
         max_tokens: Protocol::LONGEST_REWRITE,
         stop: Protocol::rewrite_stop_rules(),
     };
     let completion = generator.complete(policy, request, protocol.codec(), None).await?;
-    Ok(protocol.read_rewrite(completion.draws.into_iter().map(|draw| draw.token))?)
+    let tokens = completion.draws.into_iter().map(|draw| draw.token);
+    Ok(protocol.read_rewrite(tokens)?)
 }

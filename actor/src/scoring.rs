@@ -1,4 +1,4 @@
-//! Gives trajectories their rewards.
+//! Gives trajectories their rewards and their evaluation metrics.
 
 use forage_core::evaluation::{Measured, Response};
 use forage_core::example::Example;
@@ -7,91 +7,137 @@ use forage_core::task::{Purpose, Task};
 use forage_core::trajectory::Trajectory;
 use forage_model::generator::Generator;
 use forage_proto::v1::Attempt;
-use forage_service::grading::{self, Grader, Results};
-use forage_service::metrics::Counter;
-use forage_service::wire::rankings;
+use forage_rpc::grading::{self, Grader, Results};
+use forage_telemetry::metrics::Counter;
+use forage_wire::rankings;
 use futures::future::join_all;
 use tonic::Status;
 
-use crate::{Actor, ActorError};
+use crate::actor::Actor;
+use crate::error::ActorError;
 
 const ANSWERS: Counter = Counter("answers", "Answers, by whether the judge and the reward services could score them");
 
+/// What one reward server made of a group's answers.
+struct RemoteValues {
+    metric: String,
+    /// One result for each answer.
+    values: Results<f64>,
+}
+
 impl<G: Generator> Actor<G> {
-    /// A trajectory that a service fails on, try after try, stays unscored, and the cause is returned. It never gets 0.
+    /// Sets each trajectory's score, and returns the last failure of the judge or of a reward server, if there was one.
+    ///
+    /// A trajectory that a service failed on gets no score. A score of 0 would teach the policy that its answer is bad.
+    #[tracing::instrument(skip_all)]
     pub(crate) async fn score(&self, task: &Task, trajectories: &mut [Trajectory]) -> Option<Status> {
         let answered: Vec<&Trajectory> = trajectories.iter().filter(|each| each.answer.is_some()).collect();
-        let mut opinions = self.gather_opinions(task, &answered).await.into_iter();
+        let mut opinions_of_answers = self.gather_opinions(task, &answered).await.into_iter();
+
         let mut failure = None;
         for trajectory in trajectories.iter_mut() {
-            match trajectory.answer.as_ref().and_then(|_| opinions.next()).unwrap_or_else(|| Ok(Opinions::default())) {
+            // The services were asked only about the trajectories that have an answer.
+            let opinions = if trajectory.answer.is_some() { opinions_of_answers.next() } else { None };
+            match opinions.transpose() {
                 Ok(opinions) => {
-                    trajectory.score = Some(reward::score(&self.recipe, &task.example, trajectory, opinions))
+                    let score = reward::score(&self.recipe, &task.example, trajectory, opinions.unwrap_or_default());
+                    trajectory.score = Some(score);
                 }
                 Err(cause) => failure = Some(cause),
             }
         }
-        let unscored = trajectories.iter().filter(|each| each.score.is_none()).count();
-        for (outcome, count) in [("scored", trajectories.len() - unscored), ("unscored", unscored)] {
-            ANSWERS.add(&[("job_id", &self.job_id), ("outcome", outcome)], count as f64);
-        }
+        self.count_answers(trajectories);
         failure
     }
 
+    /// Sets a trajectory's evaluation metrics.
     pub(crate) async fn measure(&self, example: &Example, trajectory: &mut Trajectory) -> Result<(), ActorError> {
         let response = Response::from(&*trajectory);
         let mut measured = Measured::new(&self.recipe, example, &response);
-        if let Some(scorer) = self.bertscore.as_ref().filter(|_| !example.answers.is_empty()) {
+        if let Some(scorer) = &self.bertscore
+            && !example.answers.is_empty()
+        {
             let references = self.recipe.f1.counted(&example.answers).to_vec();
-            measured.set("bertscore", scorer.best_f1(response.output, references).await?);
+            let bertscore = scorer.best_f1(response.output, references).await?;
+            measured.set("bertscore", bertscore);
         }
         trajectory.metrics = measured.values;
         Ok(())
     }
 
-    async fn gather_opinions(&self, task: &Task, answered: &[&Trajectory]) -> Results<Opinions> {
-        let terms: Vec<&Reward> = self.recipe.rewards.iter().filter(|term| term.kind == RewardKind::Remote).collect();
-        let remote = join_all(terms.iter().map(|term| self.ask_remote(term, &task.example, answered)));
-        let (verdicts, remote) = tokio::join!(self.ask_judge(task, answered), remote);
-        let combine = |(index, verdicts): (usize, Result<Vec<f64>, Status>)| {
-            let values = terms.iter().zip(&remote).map(|(term, values)| match &values[index] {
-                Ok(value) => Ok((term.metric(), *value)),
-                Err(cause) => Err(Status::new(cause.code(), format!("{}: {}", term.metric(), cause.message()))),
-            });
-            Ok(Opinions {
-                verdicts: verdicts
-                    .map_err(|cause| Status::new(cause.code(), format!("the judge: {}", cause.message())))?,
-                remote: values.collect::<Result<_, _>>()?,
-            })
-        };
-        verdicts.into_iter().enumerate().map(combine).collect()
+    fn count_answers(&self, trajectories: &[Trajectory]) {
+        let scored = trajectories.iter().filter(|trajectory| trajectory.score.is_some()).count();
+        let unscored = trajectories.len() - scored;
+        ANSWERS.add(&[("job_id", &self.job_id), ("outcome", "scored")], scored as f64);
+        ANSWERS.add(&[("job_id", &self.job_id), ("outcome", "unscored")], unscored as f64);
     }
 
+    /// Asks the judge and all the reward servers at the same time. Returns one result for each of `answered`.
+    async fn gather_opinions(&self, task: &Task, answered: &[&Trajectory]) -> Results<Opinions> {
+        let mut remote_calls = Vec::new();
+        for reward in &self.recipe.rewards {
+            if reward.kind == RewardKind::Remote {
+                remote_calls.push(self.ask_reward_server(reward, &task.example, answered));
+            }
+        }
+        let (all_verdicts, remote) = tokio::join!(self.ask_judge(task, answered), join_all(remote_calls));
+        let all_verdicts = all_verdicts.into_iter().enumerate();
+        all_verdicts.map(|(index, verdicts)| opinions_of_answer(index, verdicts, &remote)).collect()
+    }
+
+    /// For each answer, the judge's verdict on each aspect of the rubric. Without a rubric reward there are none.
     async fn ask_judge(&self, task: &Task, answered: &[&Trajectory]) -> Results<Vec<f64>> {
-        let answers: Vec<String> = answered.iter().filter_map(|each| each.answer.clone()).collect();
+        let answers: Vec<String> = answered.iter().filter_map(|trajectory| trajectory.answer.clone()).collect();
         if !self.recipe.uses(RewardKind::Rubric) {
             return vec![Ok(Vec::new()); answers.len()];
         }
-        let grader = Grader { judge: self.judge.clone(), job_id: self.job_id.clone(), limit: self.call_limit() };
-        grader.grade(&task.example, &answers, task.purpose == Purpose::Evaluate).await
+        let grader = Grader { judge: self.judge.clone(), job_id: self.job_id.clone(), limit: self.call_timeout() };
+        let is_evaluation = task.purpose == Purpose::Evaluate;
+        grader.grade(&task.example, &answers, is_evaluation).await
     }
 
-    async fn ask_remote(&self, term: &Reward, example: &Example, answered: &[&Trajectory]) -> Results<f64> {
-        let Some(client) = self.remote_rewards.get(&term.metric()) else {
-            return vec![Err(Status::internal("it is not connected")); answered.len()];
+    async fn ask_reward_server(&self, reward: &Reward, example: &Example, answered: &[&Trajectory]) -> RemoteValues {
+        let metric = reward.metric();
+        let values = match self.remote_rewards.get(&metric) {
+            Some(client) => {
+                let name = reward.name.as_deref().unwrap_or_default();
+                let attempts: Vec<Attempt> = answered.iter().copied().map(to_attempt).collect();
+                grading::remote_rewards(client, name, example, &attempts, self.call_timeout()).await
+            }
+            None => vec![Err(Status::internal("it is not connected")); answered.len()],
         };
-        let attempts: Vec<Attempt> = answered.iter().copied().map(attempt).collect();
-        let name = term.name.as_deref().unwrap_or_default();
-        grading::remote_rewards(client, name, example, &attempts, self.call_limit()).await
+        RemoteValues { metric, values }
     }
 }
 
-fn attempt(trajectory: &Trajectory) -> Attempt {
+/// Collects what the services made of the answer at `index`. Fails if any of them failed on that answer.
+fn opinions_of_answer(
+    index: usize,
+    verdicts: Result<Vec<f64>, Status>,
+    remote: &[RemoteValues],
+) -> Result<Opinions, Status> {
+    let verdicts = verdicts.map_err(|cause| name_source("the judge", &cause))?;
+    let mut opinions = Opinions { verdicts, ..Opinions::default() };
+    for RemoteValues { metric, values } in remote {
+        let value = values[index].as_ref().map_err(|cause| name_source(metric, cause))?;
+        opinions.remote.insert(metric.clone(), *value);
+    }
+    Ok(opinions)
+}
+
+/// Puts the name of the service that failed in front of its message.
+fn name_source(source: &str, cause: &Status) -> Status {
+    Status::new(cause.code(), format!("{source}: {}", cause.message()))
+}
+
+/// A trajectory as a reward server sees it.
+fn to_attempt(trajectory: &Trajectory) -> Attempt {
+    let texts_after_prompt = trajectory.texts.iter().skip(1);
     Attempt {
         answer: trajectory.answer.clone().unwrap_or_default(),
         queries: trajectory.queries.clone(),
         retrieved: rankings(trajectory.retrieved.clone()),
         well_formed: trajectory.well_formed,
-        text: trajectory.texts.iter().skip(1).map(String::as_str).collect(),
+        text: texts_after_prompt.map(String::as_str).collect(),
     }
 }

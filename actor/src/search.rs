@@ -1,71 +1,86 @@
-//! One task's searches, which can reach only its own example's profile, or the corpus.
+//! Sends one task's searches to the retriever. They reach either the corpus or the profile of the task's own example.
 
 use forage_core::example::{Example, Passage};
 use forage_proto::v1::search_request::Scope;
-use forage_proto::v1::{Corpus, PutProfileRequest, SearchRequest};
-use forage_service::pool::{Affinity, hash};
-use forage_service::retry::retry;
-use forage_service::wire::{Wire, required};
+use forage_proto::v1::{Corpus, PutProfileRequest, SearchRequest, SearchResponse};
+use forage_rpc::pool::{Affinity, hash};
+use forage_rpc::retry::retry;
+use forage_wire::{Wire, required};
 use tokio::sync::OnceCell;
 use tonic::{Code, Request, Status};
 
-use crate::{Actor, ActorError};
+use crate::actor::Actor;
+use crate::error::ActorError;
 
+/// The retriever's client for one example. The episodes of a group share it.
 pub(crate) struct Searcher<'a, G> {
     actor: &'a Actor<G>,
     profile: &'a [Passage],
+    /// What is searched. For a profile, this is empty until the first search has uploaded the profile.
     scope: OnceCell<Scope>,
-    /// Each profile is one replica's to index.
+    /// Sends all requests about one profile to the same replica, so that only one replica indexes it.
     affinity: Option<Affinity>,
 }
 
 impl<'a, G> Searcher<'a, G> {
     pub fn new(actor: &'a Actor<G>, example: &'a Example) -> Self {
-        let corpus = (!actor.recipe.retrieval.is_personal()).then_some(Scope::Corpus(Corpus {}));
-        let affinity =
-            corpus.is_none().then(|| Affinity(hash(Vec::from_iter(example.profile.iter().map(|entry| &entry.text)))));
-        Self { actor, affinity, profile: &example.profile, scope: OnceCell::new_with(corpus) }
+        let profile = &example.profile;
+        if actor.recipe.retrieval.is_personal() {
+            let texts: Vec<_> = profile.iter().map(|passage| &passage.text).collect();
+            Self { actor, profile, scope: OnceCell::new(), affinity: Some(Affinity(hash(texts))) }
+        } else {
+            Self { actor, profile, scope: OnceCell::from(Scope::Corpus(Corpus {})), affinity: None }
+        }
     }
 
+    /// The best `retrieval.top_k` passages for a query. Failures that may pass are tried again.
     pub async fn search(&self, query: &str) -> Result<Vec<Passage>, ActorError> {
-        retry(self.actor.call_limit(), || self.try_search(query)).await.map_err(ActorError::Retriever)
+        retry(self.actor.call_timeout(), || self.try_search(query)).await.map_err(ActorError::Retriever)
     }
 
     async fn try_search(&self, query: &str) -> Result<Vec<Passage>, Status> {
-        let scope = self.scope.get_or_try_init(|| self.put_profile()).await?;
-        let top_k = self.actor.recipe.retrieval.top_k as u32;
+        let scope = self.scope.get_or_try_init(|| self.upload_profile()).await?;
         let request = SearchRequest {
             query: query.to_owned(),
-            top_k,
+            top_k: self.actor.recipe.retrieval.top_k as u32,
             scope: Some(scope.clone()),
             job_id: self.actor.job_id.clone(),
         };
-        let mut retriever = self.actor.retriever.clone();
-        let found = match retriever.search(self.request(request.clone())).await {
-            // The retriever has evicted the profile, has restarted, or is another replica.
-            Err(status) if status.code() == Code::NotFound => {
-                self.put_profile().await?;
-                let moved = |status: Status| {
-                    if status.code() == Code::NotFound { Status::unavailable(status.message()) } else { status }
-                };
-                retriever.search(self.request(request)).await.map_err(moved)?
-            }
-            found => found?,
+        let response = match self.send_search(request.clone()).await {
+            // The retriever has evicted the profile or has restarted, or the request went to another replica.
+            Err(status) if status.code() == Code::NotFound => self.upload_and_search_again(request).await?,
+            result => result?,
         };
-        found.into_inner().hits.into_iter().map(|hit| required(hit.passage, "hit.passage")).collect()
+        response.hits.into_iter().map(|hit| required(hit.passage, "hit.passage")).collect()
     }
 
-    async fn put_profile(&self) -> Result<Scope, Status> {
-        let request = self.request(PutProfileRequest {
-            passages: self.profile.to_vec().to_wire(),
-            job_id: self.actor.job_id.clone(),
-        });
-        Ok(Scope::ProfileKey(self.actor.retriever.clone().put_profile(request).await?.into_inner().profile_key))
+    async fn upload_and_search_again(&self, request: SearchRequest) -> Result<SearchResponse, Status> {
+        self.upload_profile().await?;
+        match self.send_search(request).await {
+            // The replica may have changed between the two calls. `UNAVAILABLE` makes the caller try again.
+            Err(status) if status.code() == Code::NotFound => Err(Status::unavailable(status.message())),
+            result => result,
+        }
     }
 
-    fn request<T>(&self, message: T) -> Request<T> {
+    async fn send_search(&self, request: SearchRequest) -> Result<SearchResponse, Status> {
+        let response = self.actor.retriever.clone().search(self.with_affinity(request)).await?;
+        Ok(response.into_inner())
+    }
+
+    /// Has the retriever index the profile, and returns the scope that names it.
+    async fn upload_profile(&self) -> Result<Scope, Status> {
+        let request =
+            PutProfileRequest { passages: self.profile.to_vec().to_wire(), job_id: self.actor.job_id.clone() };
+        let response = self.actor.retriever.clone().put_profile(self.with_affinity(request)).await?;
+        Ok(Scope::ProfileKey(response.into_inner().profile_key))
+    }
+
+    fn with_affinity<T>(&self, message: T) -> Request<T> {
         let mut request = Request::new(message);
-        self.affinity.into_iter().for_each(|affinity| _ = request.extensions_mut().insert(affinity));
+        if let Some(affinity) = self.affinity {
+            request.extensions_mut().insert(affinity);
+        }
         request
     }
 }

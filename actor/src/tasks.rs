@@ -1,4 +1,4 @@
-//! Turns a task into its group.
+//! Turns a task into its group: the trajectories of one example, with their rewards.
 
 use forage_core::advantage::Baseline;
 use forage_core::episode::{Demonstration, Prompt};
@@ -7,96 +7,166 @@ use forage_core::seed::Seed;
 use forage_core::task::{Purpose, Task};
 use forage_core::trajectory::{Group, NonPersonalized, Trajectory};
 use forage_model::generator::{Generator, PolicyHandle, Sampling};
-use forage_service::telemetry;
+use forage_telemetry::trace;
 use futures::{StreamExt, TryStreamExt, stream};
+use tonic::Status;
 use tracing::Instrument;
 
+use crate::actor::Actor;
+use crate::error::ActorError;
 use crate::search::Searcher;
-use crate::{Actor, ActorError};
+
+/// An episode that is to be played.
+struct EpisodePlan<'a, Policy> {
+    prompt: &'a Prompt,
+    policy: &'a Policy,
+    sampling: Sampling,
+}
 
 impl<G: Generator> Actor<G> {
+    /// Plays a task's episodes and scores them.
+    ///
+    /// The `reference` model is used only if the recipe has it write the non-personalized baseline's answer.
     pub async fn perform(&self, task: &Task, policy: G::Policy, reference: G::Policy) -> Result<Group, ActorError> {
-        let (recipe, example) = (&self.recipe, &task.example);
-        let [policy, reference] =
-            [policy, reference].map(|each| if recipe.deterministic { each.isolated() } else { each });
-        let searches =
-            if task.purpose == Purpose::Evaluate { recipe.eval_searches() } else { recipe.rollout.max_searches };
-        let prompt = self.prompt(example, searches, &policy).await?;
-        let mut group = Group {
-            example_id: example.id.clone(),
-            domain: example.domain.clone(),
-            aspects: example.rubric.iter().map(|each| each.aspect.clone()).collect(),
-            policy_version: task.policy.as_ref().map_or(0, |weights| weights.version),
-            history_cut: prompt.history_cut,
-            trace_parent: telemetry::current().unwrap_or_default(),
-            trajectories: Vec::new(),
-            non_personalized: task.non_personalized.clone(),
+        let policy = self.isolate_if_deterministic(policy);
+        let reference = self.isolate_if_deterministic(reference);
+        let max_searches = match task.purpose {
+            Purpose::Evaluate => self.recipe.eval_searches(),
+            Purpose::Demonstrate | Purpose::Train => self.recipe.rollout.max_searches,
         };
-        let seed = |purpose: &str| Seed::new(recipe.seed).with(purpose).at(task.epoch).with(&example.id);
-        let sampled = |temperature, seed| Sampling { temperature, top_p: recipe.rollout.top_p, allowed: None, seed };
+        let prompt = self.prompt(&task.example, max_searches, &policy).await?;
 
-        let mut episodes = Vec::new();
-        let mut direct_prompt = None;
         match task.purpose {
-            Purpose::Demonstrate => {
-                let demonstration = Demonstration::new(seed("demonstrate"));
-                group.trajectories.push(self.demonstrate(&prompt, example, &policy, demonstration).await?);
-                return Ok(group);
-            }
-            Purpose::Evaluate => episodes.push((&prompt, &policy, sampled(recipe.eval.temperature, seed("evaluate")))),
-            Purpose::Train if recipe.train.algorithm == Algorithm::Sft => {
-                group.trajectories.push(self.recite(&prompt, example, task.epoch)?)
-            }
-            Purpose::Train => {
-                let samples = (0..recipe.rollout.group_size as u64).map(|sample| seed("train").at(sample));
-                episodes.extend(samples.map(|seed| (&prompt, &policy, sampled(recipe.rollout.temperature, seed))));
-                if recipe.train.baseline != Baseline::None && group.non_personalized.is_none() {
-                    let author = if recipe.train.non_personalized == Answerer::Policy { &policy } else { &reference };
-                    episodes.push((
-                        direct_prompt.insert(self.protocol.prompt(example, 0)?),
-                        author,
-                        Sampling::greedy(),
-                    ));
-                }
-            }
-        }
-
-        group.trajectories.extend(self.play_all(task, episodes).await?);
-        let failure = self.score(task, &mut group.trajectories).instrument(tracing::info_span!("score")).await;
-        if let Some(direct) = group.trajectories.pop_if(|_| direct_prompt.is_some()) {
-            group.non_personalized = direct.reward().map(|reward| NonPersonalized { answer: direct.answer, reward });
-        }
-        for trajectory in group.trajectories.iter_mut().filter(|_| task.purpose == Purpose::Evaluate) {
-            self.measure(example, trajectory).await?;
-        }
-        match failure {
-            // Trajectories without an answer score 0 unjudged, so alone they would pass for a group that failed to answer.
-            Some(cause) if !group.trajectories.iter().any(|each| each.answer.is_some() && each.score.is_some()) => {
-                Err(ActorError::Unscored(cause))
-            }
-            Some(cause) => {
-                // The cause may quote the answer, so only its kind is logged.
-                tracing::warn!("a group of job {} has unscored answers: {}", self.job_id, cause.code());
-                Ok(group)
-            }
-            None => Ok(group),
+            Purpose::Demonstrate => self.demonstration_group(task, &prompt, &policy).await,
+            Purpose::Evaluate => self.evaluation_group(task, &prompt, &policy).await,
+            Purpose::Train if self.recipe.train.algorithm == Algorithm::Sft => self.sft_group(task, &prompt).await,
+            Purpose::Train => self.rollout_group(task, &prompt, &policy, &reference).await,
         }
     }
 
-    /// Episodes run side by side, unless the run must be repeatable bit for bit.
+    /// One scripted episode for the warm start. It is not scored.
+    async fn demonstration_group(&self, task: &Task, prompt: &Prompt, policy: &G::Policy) -> Result<Group, ActorError> {
+        let demonstration = Demonstration::new(self.seed(task, "demonstrate"));
+        let trajectory = self.demonstrate(prompt, &task.example, policy, demonstration).await?;
+        Ok(new_group(task, prompt, vec![trajectory]))
+    }
+
+    /// One sampled episode, with its reward and its evaluation metrics.
+    async fn evaluation_group(&self, task: &Task, prompt: &Prompt, policy: &G::Policy) -> Result<Group, ActorError> {
+        let sampling = self.sampling(self.recipe.eval.temperature, self.seed(task, "evaluate"));
+        let mut trajectories = self.play_all(task, vec![EpisodePlan { prompt, policy, sampling }]).await?;
+        let failure = self.score(task, &mut trajectories).await;
+        for trajectory in &mut trajectories {
+            self.measure(&task.example, trajectory).await?;
+        }
+        self.check_scored(&trajectories, failure)?;
+        Ok(new_group(task, prompt, trajectories))
+    }
+
+    /// One scripted episode that gives a reference answer, with its reward.
+    async fn sft_group(&self, task: &Task, prompt: &Prompt) -> Result<Group, ActorError> {
+        let mut trajectories = vec![self.script_reference_answer(prompt, &task.example, task.epoch)?];
+        let failure = self.score(task, &mut trajectories).await;
+        self.check_scored(&trajectories, failure)?;
+        Ok(new_group(task, prompt, trajectories))
+    }
+
+    /// `rollout.group_size` sampled episodes for RL, with their rewards.
+    async fn rollout_group(
+        &self,
+        task: &Task,
+        prompt: &Prompt,
+        policy: &G::Policy,
+        reference: &G::Policy,
+    ) -> Result<Group, ActorError> {
+        let mut plans = Vec::new();
+        for sample in 0..self.recipe.rollout.group_size as u64 {
+            let seed = self.seed(task, "train").at(sample);
+            let sampling = self.sampling(self.recipe.rollout.temperature, seed);
+            plans.push(EpisodePlan { prompt, policy, sampling });
+        }
+
+        // The non-personalized baseline is the reward of a greedy answer that may not search. Unless the task brings
+        // that reward with it, one more episode is played and scored with the group, and then taken out of the group.
+        let needs_baseline = self.recipe.train.baseline != Baseline::None && task.non_personalized.is_none();
+        let baseline_prompt;
+        if needs_baseline {
+            baseline_prompt = self.protocol.prompt(&task.example, 0)?;
+            let answerer = if self.recipe.train.non_personalized == Answerer::Policy { policy } else { reference };
+            plans.push(EpisodePlan { prompt: &baseline_prompt, policy: answerer, sampling: Sampling::greedy() });
+        }
+
+        let trajectories = self.play_all(task, plans).await?;
+        let mut group = new_group(task, prompt, trajectories);
+        let failure = self.score(task, &mut group.trajectories).await;
+        if needs_baseline
+            && let Some(baseline) = group.trajectories.pop()
+            && let Some(reward) = baseline.reward()
+        {
+            group.non_personalized = Some(NonPersonalized { answer: baseline.answer, reward });
+        }
+        self.check_scored(&group.trajectories, failure)?;
+        Ok(group)
+    }
+
+    /// Plays the episodes at the same time, or one by one in a deterministic run. Returns them in the order of `plans`.
     async fn play_all(
         &self,
         task: &Task,
-        episodes: Vec<(&Prompt, &G::Policy, Sampling)>,
+        plans: Vec<EpisodePlan<'_, G::Policy>>,
     ) -> Result<Vec<Trajectory>, ActorError> {
         let searcher = Searcher::new(self, &task.example);
-        let at_once = if self.recipe.deterministic { 1 } else { episodes.len().max(1) };
-        let plays: Vec<_> = episodes
-            .into_iter()
-            .map(|(prompt, policy, sampling)| {
-                self.play(prompt, policy, sampling, &searcher, None).instrument(tracing::info_span!("episode"))
-            })
-            .collect();
-        stream::iter(plays).buffered(at_once).try_collect().await
+        let concurrency = if self.recipe.deterministic { 1 } else { plans.len().max(1) };
+        let mut episodes = Vec::new();
+        for plan in plans {
+            let episode = self.play(plan.prompt, plan.policy, plan.sampling, &searcher, None);
+            episodes.push(episode.instrument(tracing::info_span!("episode")));
+        }
+        stream::iter(episodes).buffered(concurrency).try_collect().await
+    }
+
+    /// Decides what a failure in scoring means for a group: a warning if some answer was scored, or else an error.
+    fn check_scored(&self, trajectories: &[Trajectory], failure: Option<Status>) -> Result<(), ActorError> {
+        let Some(cause) = failure else {
+            return Ok(());
+        };
+        // A trajectory without an answer is scored without the services. If only such trajectories were left, the group
+        // would look as if the policy had never answered.
+        let has_scored_answer = trajectories.iter().any(|each| each.answer.is_some() && each.score.is_some());
+        if !has_scored_answer {
+            return Err(ActorError::Unscored(cause));
+        }
+        // The message may quote the answer, so only the code is logged.
+        tracing::warn!("a group of job {} has unscored answers: {}", self.job_id, cause.code());
+        Ok(())
+    }
+
+    /// In a deterministic run a task shares no cache or batch with others, because sharing changes the rounding.
+    fn isolate_if_deterministic(&self, policy: G::Policy) -> G::Policy {
+        if self.recipe.deterministic { policy.isolated() } else { policy }
+    }
+
+    /// A seed that depends only on the recipe and the task, so that any actor would draw the same random numbers.
+    fn seed(&self, task: &Task, purpose: &str) -> Seed {
+        Seed::new(self.recipe.seed).with(purpose).at(task.epoch).with(&task.example.id)
+    }
+
+    fn sampling(&self, temperature: f64, seed: Seed) -> Sampling {
+        Sampling { temperature, top_p: self.recipe.rollout.top_p, allowed: None, seed }
+    }
+}
+
+fn new_group(task: &Task, prompt: &Prompt, trajectories: Vec<Trajectory>) -> Group {
+    let example = &task.example;
+    Group {
+        example_id: example.id.clone(),
+        domain: example.domain.clone(),
+        aspects: example.rubric.iter().map(|each| each.aspect.clone()).collect(),
+        // A task that names no weights uses the pretrained model, which is version 0.
+        policy_version: task.policy.as_ref().map_or(0, |weights| weights.version),
+        history_cut: prompt.history_cut,
+        trace_parent: trace::current().unwrap_or_default(),
+        trajectories,
+        non_personalized: task.non_personalized.clone(),
     }
 }

@@ -1,9 +1,10 @@
-//! The actor's life: take on a job, lease its tasks while there is room, and report each one's outcome.
+//! The actor's main loop: it leases tasks while it has room for them, runs them, and reports each one's outcome.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use forage_core::episode::{EpisodeError, Protocol};
+use forage_core::recipe::Recipe;
 use forage_core::task::Task;
 use forage_core::trajectory::Group;
 use forage_model::decoder::SharedDecoder;
@@ -12,118 +13,204 @@ use forage_model::engine::{Engine, EngineSettings};
 use forage_model::text::ChatTokenizer;
 use forage_proto::v1::finish_task_request::Outcome;
 use forage_proto::v1::{FinishTaskRequest, LeaseTaskRequest};
-use forage_service::client::{self, JudgeClient, RetrieverClient};
-use forage_service::member::{Duty, Held, Member};
-use forage_service::retry::persist;
-use forage_service::wire::{Wire, required};
+use forage_rpc::client::{self, JudgeClient, RetrieverClient, RewardClient};
+use forage_rpc::retry::retry_outages;
+use forage_wire::{Wire, required};
+use forage_worker::{Assignment, KeepAlive, Member};
 use futures::{TryStreamExt, stream};
-use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
+use tokio::sync::{Mutex, OwnedMutexGuard, OwnedSemaphorePermit, Semaphore};
 use tokio_util::task::AbortOnDropHandle;
-use tracing::Instrument;
+use tracing::{Instrument, Span};
 
-use crate::policies::Policies;
-use crate::{Actor, ActorError};
+use crate::actor::Actor;
+use crate::error::ActorError;
+use crate::policies::PolicyCache;
 
+/// The services that an actor calls, besides the coordinator.
 pub struct Peers {
     pub retriever: RetrieverClient,
     pub judge: JudgeClient,
 }
 
-/// Works until the member drains.
+/// Works on each job that the coordinator assigns to this actor, until the member drains.
 pub async fn run(member: &Member, peers: Peers, decoder: SharedDecoder) {
-    let serve = |duty: Duty| async {
-        let Some(shift) = duty.stop.clone().run_until_cancelled(Shift::start(member, &peers, &decoder, duty)).await
-        else {
-            return Ok(());
-        };
-        async { Arc::new(shift?).work().await }.await.map_err(|error| format!("the actor: {error}"))
+    let serve = |assignment: Assignment| async {
+        let result = serve_job(member, &peers, &decoder, assignment).await;
+        result.map_err(|error| format!("the actor: {error}"))
     };
     member.serve_jobs(serve).await;
 }
 
-/// An actor's time on one job.
-struct Shift {
-    member: Member,
-    duty: Duty,
-    actor: Actor,
-    policies: Arc<Mutex<Policies>>,
+async fn serve_job(
+    member: &Member,
+    peers: &Peers,
+    decoder: &SharedDecoder,
+    assignment: Assignment,
+) -> Result<(), ActorError> {
+    let stop = assignment.stop.clone();
+    let starting = JobWorker::start(member, peers, decoder, assignment);
+    match stop.run_until_cancelled(starting).await {
+        Some(worker) => Arc::new(worker?).run_tasks().await,
+        None => Ok(()),
+    }
 }
 
-impl Shift {
-    async fn start(member: &Member, peers: &Peers, decoder: &SharedDecoder, duty: Duty) -> Result<Self, ActorError> {
-        let (recipe, mut remote_rewards) = (Arc::new(duty.spec.recipe.clone()), BTreeMap::new());
-        for term in &recipe.rewards {
-            if let Some(url) = &term.url {
-                remote_rewards.insert(term.metric(), client::reward(url).map_err(ActorError::RemoteReward)?);
-            }
-        }
-        let (bertscore, (folder, decoder)) = (BertScorer::load(&duty.spec).await?, decoder.get(&duty.spec).await?);
-        let prompts = Arc::new(duty.spec.prompts().map_err(EpisodeError::from)?);
-        let policies = Arc::new(Mutex::new(Policies::new(&decoder, &recipe, duty.artifacts.clone())));
-        let settings =
+/// An actor's state while it is assigned to one job.
+struct JobWorker {
+    member: Member,
+    assignment: Assignment,
+    actor: Actor,
+    policies: Arc<Mutex<PolicyCache>>,
+    /// Has one permit for each task that may run at the same time.
+    task_permits: Arc<Semaphore>,
+}
+
+/// A task that the coordinator has given to this actor.
+struct Lease {
+    /// Renews the lease with every heartbeat, and tells when the coordinator has ended it.
+    keep_alive: KeepAlive,
+    task: Task,
+}
+
+/// A leased task with everything that it needs to start.
+struct ReadyTask {
+    permit: OwnedSemaphorePermit,
+    span: Span,
+    lease: Lease,
+    /// The lock on the cache, which the task releases as soon as it has its weights.
+    policies: OwnedMutexGuard<PolicyCache>,
+}
+
+impl JobWorker {
+    /// Loads the job's models and starts the engine.
+    async fn start(
+        member: &Member,
+        peers: &Peers,
+        decoder: &SharedDecoder,
+        assignment: Assignment,
+    ) -> Result<Self, ActorError> {
+        let spec = &assignment.spec;
+        let recipe = Arc::new(spec.recipe.clone());
+        let remote_rewards = reward_clients(&recipe)?;
+        let bertscore = BertScorer::load(spec).await?;
+        let (folder, decoder) = decoder.get(spec).await?;
+
+        let prompts = spec.prompts().map_err(EpisodeError::from)?;
+        let policies = PolicyCache::new(&decoder, &recipe, assignment.artifacts.clone());
+        let engine_settings =
             EngineSettings::within(&decoder, recipe.actor.kv_cache_mb, recipe.actor.batch_tokens, recipe.model.threads);
+        let tokenizer = ChatTokenizer::load(&folder)?;
+        let protocol = Protocol::new(&recipe, Arc::new(prompts), Arc::new(tokenizer))?;
+        let engine = Engine::start(decoder, engine_settings)?;
+
+        let concurrent_tasks = if recipe.deterministic { 1 } else { recipe.actor.concurrent_tasks };
         let actor = Actor {
-            job_id: duty.job_id.clone(),
-            protocol: Arc::new(Protocol::new(&recipe, prompts, Arc::new(ChatTokenizer::load(&folder)?))?),
-            engine: Engine::start(decoder, settings)?,
+            job_id: assignment.job_id.clone(),
+            recipe,
+            protocol: Arc::new(protocol),
+            engine,
             retriever: peers.retriever.clone(),
             judge: peers.judge.clone(),
-            recipe,
             remote_rewards,
             bertscore,
         };
-        Ok(Self { member: member.clone(), duty, actor, policies })
+        Ok(Self {
+            member: member.clone(),
+            assignment,
+            actor,
+            policies: Arc::new(Mutex::new(policies)),
+            task_permits: Arc::new(Semaphore::new(concurrent_tasks)),
+        })
     }
 
-    /// Told to stop, it finishes the tasks that it has.
-    async fn work(self: Arc<Self>) -> Result<(), ActorError> {
-        let recipe = &self.actor.recipe;
-        let room = Arc::new(Semaphore::new(if recipe.deterministic { 1 } else { recipe.actor.concurrent_tasks }));
-        let leases = stream::try_unfold((), |()| async {
-            let next = async {
-                let place = room.clone().acquire_owned().await;
-                let span = tracing::info_span!("group", job_id = self.duty.job_id);
-                self.lease().instrument(span.clone()).await.map(|leased| (place, span, leased))
-            };
-            let Some(leased) = self.duty.stop.run_until_cancelled(next).await.transpose()? else { return Ok(None) };
-            // Taken here, so that tasks get their weights in the order of their leases and versions only move forward.
-            Ok(Some(((leased, self.policies.clone().lock_owned().await), ())))
+    /// Leases tasks one after another, and runs them at the same time.
+    ///
+    /// When the actor is told to stop, it leases no more and finishes the tasks that it has. An error aborts them all.
+    async fn run_tasks(self: Arc<Self>) -> Result<(), ActorError> {
+        let ready_tasks = stream::try_unfold((), |()| async {
+            let next = self.next_task().await?;
+            Ok(next.map(|ready| (ready, ())))
         });
-        let fulfil = |((place, span, (lease, task)), policies)| {
-            let shift = self.clone();
-            let fulfilling = async move { shift.fulfil(lease, task, policies).await }.instrument(span);
-            let running = AbortOnDropHandle::new(tokio::spawn(fulfilling));
-            async move {
-                let _place = place;
-                running.await?
-            }
+        ready_tasks.try_for_each_concurrent(None, |ready| self.clone().spawn_task(ready)).await
+    }
+
+    /// Waits for a permit, then for a lease, then for the lock on the weights. Returns `None` when the actor must stop.
+    async fn next_task(&self) -> Result<Option<ReadyTask>, ActorError> {
+        let leasing = async {
+            let permit = self.task_permits.clone().acquire_owned().await.expect("the semaphore is never closed");
+            let span = tracing::info_span!("group", job_id = self.assignment.job_id);
+            let lease = self.lease_task().instrument(span.clone()).await;
+            (permit, span, lease)
         };
-        leases.try_for_each_concurrent(None, fulfil).await
-    }
-
-    async fn lease(&self) -> Result<(Held, Task), ActorError> {
-        let request = LeaseTaskRequest { job_id: self.duty.job_id.clone(), worker_id: self.member.id.clone() };
-        let leased = persist(|| async { self.member.coordinator.clone().lease_task(request.clone()).await }).await;
-        let leased = leased.map_err(ActorError::Coordinator)?.into_inner();
-        Ok((self.member.hold(leased.lease_id), required(leased.task, "task").map_err(ActorError::Coordinator)?))
-    }
-
-    async fn fulfil(&self, lease: Held, task: Task, policies: OwnedMutexGuard<Policies>) -> Result<(), ActorError> {
-        let outcome = match lease.ended.run_until_cancelled(self.play(&task, policies)).await {
-            None => return Ok(()),
-            Some(Ok(group)) => Outcome::Group(group.to_wire()),
-            // Through the lease, because a lease that has ended may name weights that are rightly gone.
-            Some(Err(error)) if error.dooms_job() => Outcome::JobFailure(format!("the actor: {error}")),
-            Some(Err(error)) => Outcome::Failure(error.to_string()),
+        let Some((permit, span, lease)) = self.assignment.stop.run_until_cancelled(leasing).await else {
+            return Ok(None);
         };
-        let request = FinishTaskRequest { lease_id: lease.id.clone(), outcome: Some(outcome) };
-        let finish = || async { self.member.coordinator.clone().finish_task(request.clone()).await };
-        persist(finish).await.map(drop).map_err(ActorError::Coordinator)
+        let lease = lease?;
+        // The lock is taken before the task is spawned. Tasks then get their weights in the order of their leases, so
+        // the cache never goes back to an older version.
+        let policies = self.policies.clone().lock_owned().await;
+        Ok(Some(ReadyTask { permit, span, lease, policies }))
     }
 
-    async fn play(&self, task: &Task, mut policies: OwnedMutexGuard<Policies>) -> Result<Group, ActorError> {
-        let loan = policies.lend(task).await?;
+    async fn lease_task(&self) -> Result<Lease, ActorError> {
+        let request = LeaseTaskRequest { job_id: self.assignment.job_id.clone(), worker_id: self.member.id.clone() };
+        let send = || async { self.member.coordinator.clone().lease_task(request.clone()).await };
+        let reply = retry_outages(send).await.map_err(ActorError::Coordinator)?.into_inner();
+        let keep_alive = self.member.hold(reply.lease_id);
+        let task = required(reply.task, "task").map_err(ActorError::Coordinator)?;
+        Ok(Lease { keep_alive, task })
+    }
+
+    /// Starts a task at once. The returned future holds the permit until the task has ended, and aborts it if dropped.
+    fn spawn_task(self: Arc<Self>, ready: ReadyTask) -> impl Future<Output = Result<(), ActorError>> {
+        let ReadyTask { permit, span, lease, policies } = ready;
+        let task = async move { self.run_task(lease, policies).await };
+        let running = AbortOnDropHandle::new(tokio::spawn(task.instrument(span)));
+        async move {
+            let _permit = permit;
+            running.await?
+        }
+    }
+
+    /// Makes a task's group and reports the outcome. If the coordinator ends the lease first, the task is abandoned.
+    async fn run_task(&self, lease: Lease, policies: OwnedMutexGuard<PolicyCache>) -> Result<(), ActorError> {
+        let making_group = self.make_group(&lease.task, policies);
+        let Some(result) = lease.keep_alive.ended.run_until_cancelled(making_group).await else {
+            return Ok(());
+        };
+        let outcome = match result {
+            Ok(group) => Outcome::Group(group.to_wire()),
+            // Even a fatal error is reported on the lease, so the coordinator can ignore it if the lease has ended.
+            // The weights that an ended lease names may have been deleted, which is no reason to fail the job.
+            Err(error) if error.is_fatal_to_job() => Outcome::JobFailure(format!("the actor: {error}")),
+            Err(error) => Outcome::Failure(error.to_string()),
+        };
+        self.report_outcome(&lease, outcome).await
+    }
+
+    async fn make_group(&self, task: &Task, mut policies: OwnedMutexGuard<PolicyCache>) -> Result<Group, ActorError> {
+        let weights = policies.weights_for(task).await?;
+        // The next task can get its weights while this one plays.
         drop(policies);
-        self.actor.perform(task, loan.policy.clone(), loan.reference.clone()).await
+        self.actor.perform(task, weights.policy.clone(), weights.reference.clone()).await
     }
+
+    async fn report_outcome(&self, lease: &Lease, outcome: Outcome) -> Result<(), ActorError> {
+        let request = FinishTaskRequest { lease_id: lease.keep_alive.id.clone(), outcome: Some(outcome) };
+        let send = || async { self.member.coordinator.clone().finish_task(request.clone()).await };
+        retry_outages(send).await.map_err(ActorError::Coordinator)?;
+        Ok(())
+    }
+}
+
+/// A client for each of the recipe's reward servers, by the name of the reward's metric.
+fn reward_clients(recipe: &Recipe) -> Result<BTreeMap<String, RewardClient>, ActorError> {
+    let mut clients = BTreeMap::new();
+    for reward in &recipe.rewards {
+        if let Some(url) = &reward.url {
+            let client = client::reward(url).map_err(ActorError::RemoteReward)?;
+            clients.insert(reward.metric(), client);
+        }
+    }
+    Ok(clients)
 }
