@@ -1,33 +1,65 @@
-//! Remembers verdicts. Each judge and prompt has a cache of its own, whose keys are hashes and hold no text.
+//! Caches a judge's verdicts. The keys are hashes, so the cache holds no users' text.
 
 use std::num::NonZeroUsize;
-use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use forage_core::task::sha256;
 use forage_proto::v1::judge_service_server::JudgeService;
 use forage_proto::v1::{Grade, GradeRequest, GradeResponse};
 use lru::LruCache;
+use parking_lot::Mutex;
 use prost::Message;
 use tonic::{Request, Response, Status};
 
-use crate::Judge;
+use crate::case::Verdicts;
+use crate::judge::Judge;
 
-/// About 40 MB.
-const RESPONSES_KEPT: NonZeroUsize = NonZeroUsize::new(200_000).unwrap();
+/// The number of responses whose verdicts are kept. They take about 40 MB.
+const CACHE_CAPACITY: NonZeroUsize = NonZeroUsize::new(200_000).unwrap();
 
+/// A judge that remembers its verdicts, and does not grade a response again for the same question and rubric.
 pub struct CachingJudge {
     judge: Judge,
-    verdicts: Option<Mutex<LruCache<String, Vec<f64>>>>,
+    /// `None` in a deterministic run.
+    cache: Option<Mutex<LruCache<String, Verdicts>>>,
+}
+
+/// The result of looking for one response in the cache.
+struct Lookup {
+    key: String,
+    cached: Option<Verdicts>,
 }
 
 impl CachingJudge {
-    /// A repeatable run gets no cache, because a hit changes which responses are computed together, and so their bits.
+    /// A deterministic run gets no cache. A hit changes which responses share a batch, and that changes the rounding.
     pub fn new(judge: Judge, deterministic: bool) -> Self {
-        Self { judge, verdicts: (!deterministic).then(|| Mutex::new(LruCache::new(RESPONSES_KEPT))) }
+        let cache = if deterministic { None } else { Some(Mutex::new(LruCache::new(CACHE_CAPACITY))) };
+        Self { judge, cache }
     }
 
-    fn verdicts(&self) -> Option<MutexGuard<'_, LruCache<String, Vec<f64>>>> {
-        Some(self.verdicts.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner))
+    fn look_up(&self, case_hash: &str, response: &str) -> Lookup {
+        let key = sha256(format!("{case_hash}{response}").as_bytes());
+        let cached = match &self.cache {
+            Some(cache) => cache.lock().get(&key).cloned(),
+            None => None,
+        };
+        Lookup { key, cached }
+    }
+
+    /// A failure is not cached, so that the next request tries again.
+    fn store(&self, key: String, grade: &Grade) {
+        if let Some(cache) = &self.cache
+            && grade.failure.is_none()
+        {
+            cache.lock().put(key, grade.verdicts.clone());
+        }
+    }
+
+    async fn grade_misses(&self, request: GradeRequest) -> Result<Vec<Grade>, Status> {
+        if request.responses.is_empty() {
+            return Ok(Vec::new());
+        }
+        let reply = self.judge.grade(Request::new(request)).await?;
+        Ok(reply.into_inner().grades)
     }
 }
 
@@ -35,29 +67,33 @@ impl CachingJudge {
 impl JudgeService for CachingJudge {
     async fn grade(&self, request: Request<GradeRequest>) -> Result<Response<GradeResponse>, Status> {
         let GradeRequest { question, narrative, rubric, responses, .. } = request.into_inner();
+        // The job's id is left out of the hash, so jobs that share this judge share its verdicts too.
         let case = GradeRequest { question, narrative, rubric, ..Default::default() };
-        let case_key = sha256(&case.encode_to_vec());
-        let keys: Vec<String> =
-            responses.iter().map(|response| sha256(format!("{case_key}{response}").as_bytes())).collect();
-        let known: Vec<Option<Vec<f64>>> = keys.iter().map(|key| self.verdicts()?.get(key).cloned()).collect();
+        let case_hash = sha256(&case.encode_to_vec());
 
-        let responses: Vec<String> = responses
-            .into_iter()
-            .zip(&known)
-            .filter(|(_, known)| known.is_none())
-            .map(|(response, _)| response)
-            .collect();
-        let fresh = if responses.is_empty() {
-            Vec::new()
-        } else {
-            self.judge.grade(Request::new(GradeRequest { responses, ..case })).await?.into_inner().grades
-        };
-        let mut fresh = fresh.into_iter();
-        let grades = keys.into_iter().zip(known).filter_map(|(key, known)| {
-            let grade = known.map(|verdicts| Grade { verdicts, ..Grade::default() }).or_else(|| fresh.next())?;
-            self.verdicts().filter(|_| grade.failure.is_none()).map(|mut cache| cache.put(key, grade.verdicts.clone()));
-            Some(grade)
-        });
-        Ok(Response::new(GradeResponse { grades: grades.collect() }))
+        let mut lookups = Vec::new();
+        let mut misses = Vec::new();
+        for response in responses {
+            let lookup = self.look_up(&case_hash, &response);
+            if lookup.cached.is_none() {
+                misses.push(response);
+            }
+            lookups.push(lookup);
+        }
+        let mut new_grades = self.grade_misses(GradeRequest { responses: misses, ..case }).await?.into_iter();
+
+        // The cached grades and the new ones are merged back into the order of the request.
+        let mut grades = Vec::new();
+        for Lookup { key, cached } in lookups {
+            let grade = match cached {
+                Some(verdicts) => Some(Grade { verdicts, ..Grade::default() }),
+                None => new_grades.next(),
+            };
+            if let Some(grade) = grade {
+                self.store(key, &grade);
+                grades.push(grade);
+            }
+        }
+        Ok(Response::new(GradeResponse { grades }))
     }
 }

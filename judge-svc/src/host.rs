@@ -1,89 +1,100 @@
-//! The judge as a service for many jobs: each request is graded as its own job's recipe says.
+//! Serves many jobs at once: each request is graded by the judge that its own job's recipe names.
 
 use forage_core::job::JobSpec;
-use forage_core::recipe::{self, JudgeBackend};
+use forage_core::recipe::JudgeBackend;
 use forage_proto::v1::judge_service_server::{JudgeService, JudgeServiceServer};
 use forage_proto::v1::{GradeRequest, GradeResponse};
-use forage_service::LARGEST_MESSAGE;
-use forage_service::hosted::Hosted;
-use forage_service::member::Member;
+use forage_rpc::MAX_MESSAGE_BYTES;
+use forage_worker::{JobResources, Member};
 use tonic::{Code, Request, Response, Status};
 
-use crate::{CachingJudge, Judge, JudgeError};
+use crate::cache::CachingJudge;
+use crate::choice::{EVALUATION_ROLE, JudgeChoice};
+use crate::error::JudgeError;
+use crate::judge::Judge;
 
+/// The judge service of a cluster. It loads a judge when a job first needs it, and jobs with equal settings share one.
 #[derive(Clone)]
-pub struct JudgeHost(Hosted<CachingJudge>);
-
-/// The judge's role among the job's models, and its settings.
-pub(crate) fn chosen(spec: &JobSpec, evaluation: bool) -> (&'static str, &recipe::Judge) {
-    spec.recipe
-        .eval
-        .judge
-        .as_ref()
-        .filter(|_| evaluation)
-        .map_or(("judge", &spec.recipe.judge), |judge| ("eval_judge", judge))
-}
-
-/// All that decides its verdicts.
-fn key(spec: &JobSpec, evaluation: bool) -> String {
-    let (role, settings) = chosen(spec, evaluation);
-    let prompt = spec.prompts.get("judge").filter(|_| settings.backend != JudgeBackend::Similarity);
-    let time_limit = settings.url.as_ref().map(|_| spec.recipe.actor.call_seconds);
-    serde_json::json!([
-        settings,
-        spec.revision(role),
-        prompt,
-        spec.recipe.deterministic,
-        spec.recipe.model.cpu_kernel,
-        spec.recipe.model.runner,
-        spec.recipe.model.gpu_kernels,
-        time_limit
-    ])
-    .to_string()
-}
-
-async fn load(spec: &JobSpec, evaluation: bool) -> Result<CachingJudge, JudgeError> {
-    Ok(CachingJudge::new(Judge::load(spec, evaluation).await?, spec.recipe.deterministic))
+pub struct JudgeHost {
+    judges: JobResources<CachingJudge>,
 }
 
 impl JudgeHost {
+    /// Creates a host with no judge loaded. It fetches the jobs' specs through `member`.
     pub fn new(member: Member) -> Self {
-        Self(Hosted::new(member, |_| {}))
+        // A judge keeps no users' text, so there is nothing to clear when a job ends.
+        let on_job_end = |_: &CachingJudge| {};
+        Self { judges: JobResources::new(member, on_job_end) }
     }
 
-    /// Loads the judges that a job with this spec would use, and keeps them.
+    /// Loads the judges that a job with this spec would use. They stay loaded even while no job uses them.
     pub async fn preload(&self, spec: &JobSpec) -> Result<(), JudgeError> {
-        for (role, _) in spec.recipe.judges() {
-            self.0.preload(key(spec, role == "eval_judge"), load(spec, role == "eval_judge").await?);
+        for (role, _settings) in spec.recipe.judges() {
+            let is_evaluation = role == EVALUATION_ROLE;
+            let key = sharing_key(spec, JudgeChoice::new(spec, is_evaluation));
+            let judge = load_judge(spec, is_evaluation).await?;
+            self.judges.preload(key, judge);
         }
         Ok(())
     }
 
+    /// Wraps the host as a gRPC service.
     pub fn into_server(self) -> JudgeServiceServer<Self> {
-        JudgeServiceServer::new(self).max_decoding_message_size(LARGEST_MESSAGE)
+        JudgeServiceServer::new(self).max_decoding_message_size(MAX_MESSAGE_BYTES)
     }
 }
 
 #[tonic::async_trait]
 impl JudgeService for JudgeHost {
     async fn grade(&self, request: Request<GradeRequest>) -> Result<Response<GradeResponse>, Status> {
-        let &GradeRequest { ref job_id, evaluation, .. } = request.get_ref();
-        let spec = self.0.spec(job_id).await?;
-        let key = key(&spec, evaluation);
-        let refusal = |error| {
-            if let JudgeError::Unreachable(_) = error {
-                error.into()
-            } else {
-                Status::failed_precondition(error.to_string())
-            }
-        };
-        let start = || async move { load(&spec, evaluation).await.map_err(refusal) };
-        let reply = self.0.get(job_id, &key, start).await?.grade(request).await;
-        // An engine does not outlive a failed step, so the next request gets a new one.
-        reply.inspect_err(|status| {
-            if status.code() == Code::Aborted {
-                self.0.evict(&key);
-            }
-        })
+        let job_id = &request.get_ref().job_id;
+        let is_evaluation = request.get_ref().evaluation;
+        let spec = self.judges.spec(job_id).await?;
+        let key = sharing_key(&spec, JudgeChoice::new(&spec, is_evaluation));
+        let load = || async move { load_judge(&spec, is_evaluation).await.map_err(status_of_failed_load) };
+        let judge = self.judges.get(job_id, &key, load).await?;
+
+        let reply = judge.grade(request).await;
+        // `ABORTED` means that a step of the engine failed, which stops the engine. The next request loads a new one.
+        if let Err(status) = &reply
+            && status.code() == Code::Aborted
+        {
+            self.judges.evict(&key);
+        }
+        reply
+    }
+}
+
+/// Lists everything that can change a judge's verdicts. Jobs whose keys are equal share one judge and its cache.
+fn sharing_key(spec: &JobSpec, choice: JudgeChoice<'_>) -> String {
+    let recipe = &spec.recipe;
+    let settings = choice.settings;
+    let uses_prompt = settings.backend != JudgeBackend::Similarity;
+    let prompt = if uses_prompt { spec.prompts.get("judge") } else { None };
+    let calls_server = settings.url.is_some();
+    let call_seconds = if calls_server { Some(recipe.actor.call_seconds) } else { None };
+    let key = serde_json::json!([
+        settings,
+        spec.revision(choice.role),
+        prompt,
+        recipe.deterministic,
+        recipe.model.cpu_kernel,
+        recipe.model.runner,
+        recipe.model.gpu_kernels,
+        call_seconds
+    ]);
+    key.to_string()
+}
+
+async fn load_judge(spec: &JobSpec, is_evaluation: bool) -> Result<CachingJudge, JudgeError> {
+    let judge = Judge::load(spec, is_evaluation).await?;
+    Ok(CachingJudge::new(judge, spec.recipe.deterministic))
+}
+
+/// A server that cannot be reached may come back, so the client tries again. Any other failure to load is final.
+fn status_of_failed_load(error: JudgeError) -> Status {
+    match error {
+        JudgeError::Unreachable(_) => Status::from(error),
+        _ => Status::failed_precondition(error.to_string()),
     }
 }

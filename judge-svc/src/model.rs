@@ -1,7 +1,7 @@
 //! A language model as the judge. The verdict is read from the logits of the three score tokens, so nothing is parsed.
 //!
-//! The prompt runs from the question through the response to the aspect. The engine's prefix cache therefore computes
-//! the question once per call, and each response once for all of its aspects.
+//! A prompt has the question first, then the response, and the aspect last. The engine's prefix cache therefore
+//! computes the question once for a call, and each response once for all of its aspects.
 
 use std::sync::Arc;
 
@@ -13,21 +13,28 @@ use forage_model::ModelError;
 use forage_model::engine::Engine;
 use forage_model::generator::{Completion, CompletionRequest, Generator, PolicyHandle, Sampling};
 
-use crate::{Case, Grades, JudgeError};
+use crate::case::{Case, Grades, Verdicts};
+use crate::error::JudgeError;
 
+/// The scores that the model chooses among.
+const SCORES: [u8; 3] = [0, 1, 2];
+
+/// Grades with a language model on a [`Generator`]. It generates one token for each response and aspect.
 #[derive(Clone)]
 pub struct ModelJudge<G = Engine> {
     generator: G,
     codec: Arc<dyn Codec>,
     prompts: Arc<Prompts>,
-    /// What comes before a digit, for tokenizers that give a leading space its own token.
-    lead_in: Vec<Token>,
+    /// The tokens that come before a digit. Some tokenizers start a text with a token for a space.
+    score_prefix: Vec<Token>,
+    /// The token of each of [`SCORES`].
     score_tokens: Vec<Token>,
     verdict: Verdict,
     deterministic: bool,
 }
 
 impl<G: Generator> ModelJudge<G> {
+    /// Fails if the tokenizer does not have a different token for each of 0, 1 and 2.
     pub fn new(
         verdict: Verdict,
         deterministic: bool,
@@ -35,38 +42,58 @@ impl<G: Generator> ModelJudge<G> {
         codec: Arc<dyn Codec>,
         prompts: Arc<Prompts>,
     ) -> Result<Self, JudgeError> {
-        let (mut lead_in, mut score_tokens) = (Vec::new(), Vec::new());
-        for digit in ["0", "1", "2"] {
-            lead_in = codec.encode_markup(digit)?;
-            let token = lead_in.pop().filter(|token| !score_tokens.contains(token));
-            score_tokens.push(token.ok_or(JudgeError::NoScoreTokens)?);
+        let mut score_prefix = Vec::new();
+        let mut score_tokens = Vec::new();
+        for score in SCORES {
+            let tokens = codec.encode_markup(&score.to_string())?;
+            let Some((digit, prefix)) = tokens.split_last() else {
+                return Err(JudgeError::NoScoreTokens);
+            };
+            if score_tokens.contains(digit) {
+                return Err(JudgeError::NoScoreTokens);
+            }
+            score_tokens.push(*digit);
+            score_prefix = prefix.to_vec();
         }
-        Ok(Self { generator, codec, prompts, lead_in, score_tokens, verdict, deterministic })
+        Ok(Self { generator, codec, prompts, score_prefix, score_tokens, verdict, deterministic })
     }
 
     pub(crate) async fn grade(&self, case: Case) -> Result<Grades, JudgeError> {
-        let (responses, aspects, judge) = (case.responses.len(), case.rubric.len(), self.clone());
+        let response_count = case.responses.len();
+        let aspect_count = case.rubric.len();
+        // Tokenizing all the prompts takes long enough to hold up the runtime's other tasks.
+        let judge = self.clone();
         let requests = tokio::task::spawn_blocking(move || judge.requests(&case)).await??;
+
         let policy = if self.deterministic { G::Policy::pretrained().isolated() } else { G::Policy::pretrained() };
-        let mut generations = self.generator.complete_all(&policy, requests, &self.codec).await.into_iter();
-        if let Some(Err(error)) = generations.as_slice().iter().find(|each| matches!(each, Err(ModelError::Failed(_))))
-        {
-            return Err(error.clone().into());
+        let completions = self.generator.complete_all(&policy, requests, &self.codec).await;
+
+        // A failure of the engine fails the whole call. Any other error, such as too long a prompt, fails one response.
+        for completion in &completions {
+            if let Err(error @ ModelError::Failed(_)) = completion {
+                return Err(error.clone().into());
+            }
         }
-        let grade = |_| {
-            let own: Vec<_> = generations.by_ref().take(aspects).collect();
-            own.into_iter().map(|generation| Ok(self.read_verdict(&generation?))).collect()
-        };
-        Ok((0..responses).map(grade).collect())
+
+        let mut completions = completions.into_iter();
+        let mut grades = Vec::new();
+        for _ in 0..response_count {
+            let of_response = completions.by_ref().take(aspect_count).collect();
+            grades.push(self.read_verdicts(of_response));
+        }
+        Ok(grades)
     }
 
+    /// One request for each response and aspect. The requests of one response are next to each other.
     fn requests(&self, case: &Case) -> Result<Vec<CompletionRequest>, JudgeError> {
         let mut requests = Vec::new();
         for response in &case.responses {
             for aspect in &case.rubric {
                 let prompt = self.prompts.judge(&case.question, case.narrative.as_deref(), response, aspect)?;
+                let mut tokens = self.codec.encode_prompt(&prompt)?;
+                tokens.extend(&self.score_prefix);
                 requests.push(CompletionRequest {
-                    tokens: [self.codec.encode_prompt(&prompt)?, self.lead_in.clone()].concat(),
+                    tokens,
                     sampling: Sampling { allowed: Some(self.score_tokens.clone()), ..Sampling::greedy() },
                     max_tokens: 1,
                     stop: StopRules::default(),
@@ -76,13 +103,31 @@ impl<G: Generator> ModelJudge<G> {
         Ok(requests)
     }
 
-    fn read_verdict(&self, generation: &Completion) -> f64 {
-        let chances = generation.choices.iter().map(|&chance| f64::from(chance)).zip([0.0, 1.0, 2.0]);
-        match self.verdict {
-            Verdict::Likeliest => {
-                chances.max_by(|left, right| left.0.total_cmp(&right.0)).map_or(0.0, |(_, score)| score)
-            }
-            Verdict::Expectation => chances.map(|(chance, score)| chance * score).sum(),
+    /// Reads one response's verdicts. Fails if the request for any of its aspects failed.
+    fn read_verdicts(&self, completions: Vec<Result<Completion, ModelError>>) -> Result<Verdicts, JudgeError> {
+        let mut verdicts = Vec::new();
+        for completion in completions {
+            let probabilities = completion?.choices;
+            verdicts.push(match self.verdict {
+                Verdict::Likeliest => likeliest_score(&probabilities),
+                Verdict::Expectation => expected_score(&probabilities),
+            });
         }
+        Ok(verdicts)
     }
+}
+
+/// The most probable of [`SCORES`]. The higher score wins a tie.
+fn likeliest_score(probabilities: &[f32]) -> f64 {
+    let choices = SCORES.into_iter().zip(probabilities);
+    match choices.max_by(|(_, left), (_, right)| left.total_cmp(right)) {
+        Some((score, _)) => f64::from(score),
+        None => 0.0,
+    }
+}
+
+/// The mean of [`SCORES`], weighted by their probabilities.
+fn expected_score(probabilities: &[f32]) -> f64 {
+    let choices = SCORES.into_iter().zip(probabilities);
+    choices.map(|(score, &probability)| f64::from(probability) * f64::from(score)).sum()
 }

@@ -3,160 +3,234 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use forage_core::example::Aspect;
 use forage_core::prompts::Prompts;
 use forage_core::{recipe, root_cause};
 use futures::future::{join_all, try_join_all};
 use reqwest::header::{CONTENT_TYPE, RETRY_AFTER};
-use reqwest::{Client, Response, StatusCode};
+use reqwest::{Client, Response, StatusCode, redirect};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 
+use crate::case::{Case, Grades};
+use crate::error::JudgeError;
 use crate::reply::{error_message, parse_verdict};
-use crate::{Case, Grades, JudgeError};
 
-const TRIES: u32 = 4;
-const FIRST_PAUSE: Duration = Duration::from_millis(100);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
-/// Added for each reply that held no verdict, since the same temperature would give the same reply.
-const WARMING: f64 = 0.3;
-const REPLY_TOKENS: u32 = 64;
-const LARGEST_REPLY: usize = 1 << 20;
-/// Not `OPENAI_API_KEY`, which would then go to whatever server a recipe names.
-const KEY_VARIABLE: &str = "FORAGE_JUDGE_API_KEY";
+const MAX_TRIES: u32 = 4;
+/// The pause after the first try, unless the server asks for another. It grows by [`BACKOFF_FACTOR`] with each try.
+const FIRST_BACKOFF: Duration = Duration::from_millis(100);
+const BACKOFF_FACTOR: u32 = 4;
+/// No pause is longer than this, even if the server asks for it.
+const MAX_BACKOFF: Duration = Duration::from_secs(30);
+/// The temperature rises by this after a reply without a verdict. The same temperature would give the same reply.
+const TEMPERATURE_STEP: f64 = 0.3;
+const MAX_REPLY_TOKENS: u32 = 64;
+const MAX_REPLY_BYTES: usize = 1 << 20;
+/// `OPENAI_API_KEY` is not read, because that key would then be sent to any server that a recipe names.
+const API_KEY_VARIABLE: &str = "FORAGE_JUDGE_API_KEY";
 
+/// Grades with a server's chat completions. It sends one request for each response and aspect.
 pub struct OpenAiJudge {
     client: Client,
     url: String,
     model: String,
     prompts: Arc<Prompts>,
-    /// vLLM's own queue has no bound.
-    turns: Semaphore,
+    /// Limits the requests in flight to `judge.concurrency`, because vLLM's own queue has no bound.
+    request_permits: Semaphore,
 }
 
-enum Miss {
+/// Why one request gave no verdict.
+enum RequestFailure {
+    /// The model replied, but no verdict could be read. A higher temperature may help.
     NoVerdict(&'static str),
-    /// It may pass, after the pause that the server asked for, if any.
-    Busy(JudgeError, Option<Duration>),
-    Final(JudgeError),
+    /// A later try may succeed. `retry_after` is the pause that the server asked for.
+    Transient { error: JudgeError, retry_after: Option<Duration> },
+    /// Another try would fail in the same way.
+    Permanent(JudgeError),
+}
+
+/// A server's reply to one request.
+struct HttpReply {
+    status: StatusCode,
+    retry_after: Option<Duration>,
+    /// A body that is not JSON is kept as a JSON string.
+    body: Value,
 }
 
 impl OpenAiJudge {
-    /// `limit` is on each request.
-    pub fn new(settings: &recipe::Judge, prompts: Arc<Prompts>, limit: Duration) -> Result<Self, JudgeError> {
-        let client = Client::builder().redirect(reqwest::redirect::Policy::none()).timeout(limit).build();
-        let base =
-            settings.url.as_deref().unwrap_or_default().trim_end_matches('/').trim_end_matches("/chat/completions");
-        let has_path = base.split_once("://").is_some_and(|(_, rest)| rest.contains('/'));
+    /// Creates a client of the server at `settings.url`. `timeout` applies to each request.
+    pub fn new(settings: &recipe::Judge, prompts: Arc<Prompts>, timeout: Duration) -> Result<Self, JudgeError> {
+        let builder = Client::builder().redirect(redirect::Policy::none()).timeout(timeout);
+        let client = builder.build().map_err(|error| JudgeError::Misconfigured(root_cause(&error)))?;
         Ok(Self {
-            client: client.map_err(|error| JudgeError::Misconfigured(root_cause(&error)))?,
-            url: format!("{base}{}/chat/completions", if has_path { "" } else { "/v1" }),
+            client,
+            url: chat_completions_url(settings.url.as_deref().unwrap_or_default()),
             model: settings.model.clone(),
             prompts,
-            turns: Semaphore::new(settings.concurrency),
+            request_permits: Semaphore::new(settings.concurrency),
         })
     }
 
-    /// Grades one made-up answer, so that a wrong address, key or model is found before any training.
-    pub(crate) async fn check(&self) -> Result<(), JudgeError> {
-        match self.ask("Reply with {\"match_score\": 0}.", 0.0).await {
-            Err(Miss::Final(error) | Miss::Busy(error @ JudgeError::Unreachable(_), _)) => Err(error),
+    /// Sends one trial request, so that a wrong address, key or model is found before any training.
+    pub(crate) async fn check_server(&self) -> Result<(), JudgeError> {
+        match self.request_verdict("Reply with {\"match_score\": 0}.", 0.0).await {
+            Err(RequestFailure::Permanent(error)) => Err(error),
+            Err(RequestFailure::Transient { error: error @ JudgeError::Unreachable(_), .. }) => Err(error),
+            // A busy server or a useless reply does not show that the settings are wrong.
             _ => Ok(()),
         }
     }
 
+    /// Grades all the responses on all the aspects at the same time.
     pub(crate) async fn grade(&self, case: Case) -> Result<Grades, JudgeError> {
-        let verdict = async |response, aspect| {
-            self.verdict(&self.prompts.judge_in_json(&case.question, case.narrative.as_deref(), response, aspect)?)
-                .await
-        };
-        let grades = case
-            .responses
-            .iter()
-            .map(|response| try_join_all(case.rubric.iter().map(|aspect| verdict(response, aspect))));
-        let mut grades = join_all(grades).await;
-        let fails_all =
-            |grade: &Result<_, _>| matches!(grade, Err(JudgeError::Misconfigured(_) | JudgeError::Unreachable(_)));
-        grades.iter().position(fails_all).map(|place| grades.swap_remove(place)).transpose().map(|_| grades)
+        let mut gradings = Vec::new();
+        for response in &case.responses {
+            let verdicts = case.rubric.iter().map(|aspect| self.grade_aspect(&case, response, aspect));
+            gradings.push(try_join_all(verdicts));
+        }
+
+        let mut grades = Vec::new();
+        for grade in join_all(gradings).await {
+            match grade {
+                // These errors are not caused by one response, so they fail the whole call.
+                Err(error @ (JudgeError::Misconfigured(_) | JudgeError::Unreachable(_))) => return Err(error),
+                grade => grades.push(grade),
+            }
+        }
+        Ok(grades)
     }
 
-    async fn verdict(&self, prompt: &str) -> Result<f64, JudgeError> {
-        let (mut tries, mut temperature) = (0, 0.0);
+    async fn grade_aspect(&self, case: &Case, response: &str, aspect: &Aspect) -> Result<f64, JudgeError> {
+        let prompt = self.prompts.judge_in_json(&case.question, case.narrative.as_deref(), response, aspect)?;
+        self.request_verdict_with_retries(&prompt).await
+    }
+
+    async fn request_verdict_with_retries(&self, prompt: &str) -> Result<f64, JudgeError> {
+        let mut tries = 0;
+        let mut temperature = 0.0;
+        let mut backoff = FIRST_BACKOFF;
         loop {
             tries += 1;
-            let (error, pause) = match self.ask(prompt, temperature).await {
+            let pause;
+            let error = match self.request_verdict(prompt, temperature).await {
                 Ok(verdict) => return Ok(verdict),
-                Err(Miss::Final(error)) => return Err(error),
-                Err(Miss::Busy(error, asked)) => (error, asked.unwrap_or(FIRST_PAUSE * 4_u32.pow(tries - 1))),
-                Err(Miss::NoVerdict(cause)) => {
-                    temperature += WARMING;
-                    (JudgeError::Server(cause.into()), Duration::ZERO)
+                Err(RequestFailure::Permanent(error)) => return Err(error),
+                Err(RequestFailure::Transient { error, retry_after }) => {
+                    pause = retry_after.unwrap_or(backoff);
+                    error
+                }
+                Err(RequestFailure::NoVerdict(cause)) => {
+                    temperature += TEMPERATURE_STEP;
+                    pause = Duration::ZERO;
+                    JudgeError::Server(cause.into())
                 }
             };
-            if tries == TRIES {
+            if tries == MAX_TRIES {
                 return Err(error);
             }
-            tokio::time::sleep(pause.min(LONGEST_PAUSE)).await;
+            tokio::time::sleep(pause.min(MAX_BACKOFF)).await;
+            backoff *= BACKOFF_FACTOR;
         }
     }
 
-    async fn ask(&self, prompt: &str, temperature: f64) -> Result<f64, Miss> {
+    async fn request_verdict(&self, prompt: &str, temperature: f64) -> Result<f64, RequestFailure> {
+        let body = self.request_body(prompt, temperature);
+        let reply = self.post(body).await.map_err(|error| self.transport_failure(&error))?;
+        if reply.status != StatusCode::OK {
+            return Err(self.status_failure(&reply));
+        }
+        let choice = &reply.body["choices"][0];
+        if choice["finish_reason"] == "length" {
+            return Err(RequestFailure::NoVerdict("the judge's reply was cut off"));
+        }
+        let verdict = choice["message"]["content"].as_str().and_then(parse_verdict);
+        verdict.ok_or(RequestFailure::NoVerdict("the judge's reply held no verdict"))
+    }
+
+    /// A chat completion request whose reply must be `{"match_score": N}`, with N one of 0, 1 and 2.
+    fn request_body(&self, prompt: &str, temperature: f64) -> Value {
         let schema = json!({
             "type": "object",
             "properties": {"match_score": {"type": "integer", "enum": [0, 1, 2]}},
             "required": ["match_score"],
             "additionalProperties": false,
         });
-        let body = json!({
+        json!({
             "model": self.model,
             "messages": [{"role": "user", "content": prompt}],
             "temperature": temperature,
-            "max_tokens": REPLY_TOKENS,
-            "response_format": {"type": "json_schema", "json_schema": {"name": "verdict", "strict": true, "schema": schema}},
-        });
+            "max_tokens": MAX_REPLY_TOKENS,
+            "response_format": {
+                "type": "json_schema",
+                "json_schema": {"name": "verdict", "strict": true, "schema": schema},
+            },
+        })
+    }
+
+    /// Sends one request, and holds a permit until its reply has been read.
+    async fn post(&self, body: Value) -> reqwest::Result<HttpReply> {
         let mut request = self.client.post(&self.url).header(CONTENT_TYPE, "application/json").body(body.to_string());
-        if let Ok(key) = std::env::var(KEY_VARIABLE) {
+        if let Ok(key) = std::env::var(API_KEY_VARIABLE) {
             request = request.bearer_auth(key.trim());
         }
-        let _turn = self.turns.acquire().await;
-        let response = request.send().await.map_err(|error| self.broke_off(&error))?;
-        let asked_pause = response
-            .headers()
-            .get(RETRY_AFTER)
-            .and_then(|value| value.to_str().ok()?.parse().ok())
-            .map(Duration::from_secs);
-        let (status, reply) = (response.status(), self.read(response).await?);
-        let refusal = || format!("{} answered {status}: {}", self.url, error_message(&reply));
-        match status {
-            StatusCode::OK if reply["choices"][0]["finish_reason"] == "length" => {
-                Err(Miss::NoVerdict("the judge's reply was cut off"))
-            }
-            StatusCode::OK => {
-                let verdict = reply["choices"][0]["message"]["content"].as_str().and_then(parse_verdict);
-                verdict.ok_or(Miss::NoVerdict("the judge's reply held no verdict"))
-            }
-            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY => {
-                Err(Miss::Final(JudgeError::Refused(refusal())))
-            }
-            _ if status.is_server_error() || [408, 429].contains(&status.as_u16()) => {
-                Err(Miss::Busy(JudgeError::Server(refusal()), asked_pause))
-            }
-            _ => Err(Miss::Final(JudgeError::Misconfigured(refusal()))),
-        }
+        let _permit = self.request_permits.acquire().await;
+        let response = request.send().await?;
+        let status = response.status();
+        let retry_after = read_retry_after(&response);
+        let body = read_body(response).await?;
+        Ok(HttpReply { status, retry_after, body })
     }
 
-    /// A body that is not JSON becomes a text.
-    async fn read(&self, mut response: Response) -> Result<Value, Miss> {
-        let mut body = Vec::new();
-        while body.len() < LARGEST_REPLY
-            && let Some(chunk) = response.chunk().await.map_err(|error| self.broke_off(&error))?
-        {
-            body.extend(chunk);
-        }
-        Ok(serde_json::from_slice(&body).unwrap_or_else(|_| String::from_utf8_lossy(&body).into()))
-    }
-
-    fn broke_off(&self, error: &reqwest::Error) -> Miss {
+    /// Classifies a request that got no complete reply.
+    fn transport_failure(&self, error: &reqwest::Error) -> RequestFailure {
         let cause = format!("{}: {}", self.url, root_cause(error));
-        Miss::Busy(if error.is_connect() { JudgeError::Unreachable(cause) } else { JudgeError::Server(cause) }, None)
+        let error = if error.is_connect() { JudgeError::Unreachable(cause) } else { JudgeError::Server(cause) };
+        RequestFailure::Transient { error, retry_after: None }
+    }
+
+    /// Classifies a reply whose status is not 200.
+    fn status_failure(&self, reply: &HttpReply) -> RequestFailure {
+        let status = reply.status;
+        let cause = format!("{} answered {status}: {}", self.url, error_message(&reply.body));
+        let is_bad_request = matches!(
+            status,
+            StatusCode::BAD_REQUEST | StatusCode::PAYLOAD_TOO_LARGE | StatusCode::UNPROCESSABLE_ENTITY
+        );
+        let is_busy = matches!(status, StatusCode::REQUEST_TIMEOUT | StatusCode::TOO_MANY_REQUESTS);
+        if is_bad_request {
+            RequestFailure::Permanent(JudgeError::Refused(cause))
+        } else if is_busy || status.is_server_error() {
+            RequestFailure::Transient { error: JudgeError::Server(cause), retry_after: reply.retry_after }
+        } else {
+            RequestFailure::Permanent(JudgeError::Misconfigured(cause))
+        }
+    }
+}
+
+/// Accepts a server's bare address, its base URL such as `http://host/v1`, or the endpoint's full URL.
+fn chat_completions_url(configured: &str) -> String {
+    let base = configured.trim_end_matches('/').trim_end_matches("/chat/completions");
+    let has_path = base.split_once("://").is_some_and(|(_scheme, rest)| rest.contains('/'));
+    if has_path { format!("{base}/chat/completions") } else { format!("{base}/v1/chat/completions") }
+}
+
+/// The `Retry-After` header, if it is a number of seconds.
+fn read_retry_after(response: &Response) -> Option<Duration> {
+    let header = response.headers().get(RETRY_AFTER)?;
+    let seconds = header.to_str().ok()?.parse().ok()?;
+    Some(Duration::from_secs(seconds))
+}
+
+/// Reads a body until it ends or has reached [`MAX_REPLY_BYTES`].
+async fn read_body(mut response: Response) -> reqwest::Result<Value> {
+    let mut bytes = Vec::new();
+    while bytes.len() < MAX_REPLY_BYTES
+        && let Some(chunk) = response.chunk().await?
+    {
+        bytes.extend(chunk);
+    }
+    match serde_json::from_slice(&bytes) {
+        Ok(json) => Ok(json),
+        Err(_) => Ok(Value::from(String::from_utf8_lossy(&bytes))),
     }
 }

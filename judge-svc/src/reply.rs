@@ -1,31 +1,53 @@
-//! Reads what servers and small judges really send.
+//! Reads verdicts and error messages from the replies of OpenAI-compatible servers, which vary in form.
 
 use serde_json::Value;
 
-const LONGEST_MESSAGE: usize = 300;
+const MAX_MESSAGE_CHARS: usize = 300;
 
-/// The verdict in a reply that may be wrapped in fences or prose, or be a bare digit. Two that differ are none.
+/// Finds the verdict in a model's reply. Small models wrap the JSON in code fences or prose, or give a bare digit.
+///
+/// Returns `None` unless the reply gives 0, 1 or 2. If it gives several scores, they must be equal.
 pub(crate) fn parse_verdict(reply: &str) -> Option<f64> {
-    let reply = reply.rsplit("</think>").next()?.to_lowercase();
-    let is_padding = |c: char| c.is_whitespace() || "\"'`*:=".contains(c);
-    let mut values: Vec<&str> =
-        reply.split("match_score").skip(1).map(|rest| rest.trim_start_matches(is_padding)).collect();
-    values.retain(|rest| rest.starts_with(|c: char| c.is_ascii_digit() || c == '-'));
-    for value in &mut values {
-        *value = value.split(|c: char| !c.is_ascii_alphanumeric() && !".-/".contains(c)).next()?;
+    let after_reasoning = reply.rsplit("</think>").next()?.to_lowercase();
+    let mut score_texts: Vec<&str> = after_reasoning.split("match_score").skip(1).filter_map(leading_number).collect();
+    if score_texts.is_empty() {
+        score_texts.push(after_reasoning.trim_matches(is_padding));
     }
-    if values.is_empty() {
-        values.push(reply.trim_matches(is_padding));
+
+    let mut scores: Vec<f64> = Vec::new();
+    for text in score_texts {
+        // A score can end a sentence.
+        scores.push(text.trim_end_matches('.').parse().ok()?);
     }
-    let numbers: Vec<f64> =
-        values.iter().map(|value| value.trim_end_matches('.').parse().ok()).collect::<Option<_>>()?;
-    Some(numbers[0].abs())
-        .filter(|verdict| [0.0, 1.0, 2.0].contains(verdict) && numbers.iter().all(|other| other == verdict))
+    // `abs` turns -0 into 0. Any other negative score then differs from the verdict, and is refused.
+    let verdict = scores[0].abs();
+    let is_valid = [0.0, 1.0, 2.0].contains(&verdict);
+    let all_agree = scores.iter().all(|&score| score == verdict);
+    if is_valid && all_agree { Some(verdict) } else { None }
 }
 
-/// vLLM nests it under `error`, SGLang does not, and FastAPI's own refusals call it `detail`.
+/// The word that follows the padding at the start of `text`, if that word begins like a number.
+///
+/// The whole word is returned, so that `1/2` or `1-2` fails to parse and is not mistaken for 1.
+fn leading_number(text: &str) -> Option<&str> {
+    let text = text.trim_start_matches(is_padding);
+    if !text.starts_with(|c: char| c.is_ascii_digit() || c == '-') {
+        return None;
+    }
+    let is_in_word = |c: char| c.is_ascii_alphanumeric() || ".-/".contains(c);
+    text.split(|c| !is_in_word(c)).next()
+}
+
+/// Whether a character is white space, or the punctuation that JSON and Markdown put around a score.
+fn is_padding(c: char) -> bool {
+    c.is_whitespace() || "\"'`*:=".contains(c)
+}
+
+/// The start of the message in an error reply.
+///
+/// vLLM puts the message under `error`, SGLang puts it at the top level, and FastAPI calls it `detail`.
 pub(crate) fn error_message(reply: &Value) -> String {
-    let places = [
+    let candidates = [
         &reply["error"]["message"],
         &reply["message"],
         &reply["error"],
@@ -33,5 +55,6 @@ pub(crate) fn error_message(reply: &Value) -> String {
         &reply["detail"][0]["msg"],
         reply,
     ];
-    places.into_iter().find_map(Value::as_str).unwrap_or("no message").trim().chars().take(LONGEST_MESSAGE).collect()
+    let message = candidates.into_iter().find_map(Value::as_str).unwrap_or("no message");
+    message.trim().chars().take(MAX_MESSAGE_CHARS).collect()
 }
