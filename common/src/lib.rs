@@ -1,5 +1,7 @@
 //! What every command shares: its failure and exit status, its progress bar, its output, and how it finds its recipe.
 
+#[cfg(feature = "engine")]
+mod engine_failures;
 pub mod failure;
 pub mod output;
 pub mod progress;

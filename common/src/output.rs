@@ -1,5 +1,6 @@
-//! What commands print and write.
+//! Prints text and tables, and writes files, for commands.
 
+use std::fmt::Display;
 use std::fs;
 use std::io::{self, Write};
 use std::path::Path;
@@ -9,39 +10,57 @@ use serde::Serialize;
 
 use crate::failure::Failure;
 
-/// Unlike `println!`, this does not panic when the reader has gone.
-pub fn print(text: impl std::fmt::Display) {
+const SPACES_BETWEEN_COLUMNS: u16 = 2;
+
+/// Prints a line to standard output. Unlike `println!`, it does not panic on a closed pipe, as after `| head`.
+pub fn print(text: impl Display) {
     let _ = writeln!(io::stdout(), "{text}");
 }
 
+/// Formats a number with three decimals, or a missing one as "-".
 pub fn figure(value: Option<f64>) -> String {
-    value.map_or_else(|| "-".to_owned(), |value| format!("{value:.3}"))
+    match value {
+        Some(value) => format!("{value:.3}"),
+        None => "-".to_owned(),
+    }
 }
 
-/// Escape sequences in someone's text must not reach the terminal.
+/// Replaces control characters other than newlines with spaces, so that no escape sequence reaches the terminal.
 pub fn printable(text: &str) -> String {
     text.replace(|c: char| c.is_control() && c != '\n', " ")
 }
 
+/// Lays out rows in aligned columns without borders. An empty `header` is left out.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);
     if !header.is_empty() {
         table.set_header(header.iter().map(|name| printable(name)));
     }
-    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
+    for row in rows {
+        let cells: Vec<String> = row.iter().map(|cell| printable(cell)).collect();
+        table.add_row(cells);
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, SPACES_BETWEEN_COLUMNS));
+    }
     table.trim_fmt()
 }
 
+/// Writes `record` as one line of JSON.
 pub fn write_line(out: &mut impl Write, record: &impl Serialize) -> io::Result<()> {
     serde_json::to_writer(&mut *out, record)?;
     writeln!(out)
 }
 
-/// Replaces a file whole or not at all.
+/// Replaces a file atomically, so that a reader never sees half of it. Missing folders are created.
 pub fn write_file(path: &Path, content: &[u8]) -> Result<(), Failure> {
+    write_and_rename(path, content).map_err(|cause| Failure::in_file(path, cause))
+}
+
+fn write_and_rename(path: &Path, content: &[u8]) -> io::Result<()> {
     let partial = path.with_added_extension("partial");
-    let written = fs::create_dir_all(path.parent().unwrap_or(path)).and_then(|()| fs::write(&partial, content));
-    written.and_then(|()| fs::rename(&partial, path)).map_err(|cause| Failure::in_file(path, cause))
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    fs::write(&partial, content)?;
+    fs::rename(&partial, path)
 }

@@ -1,65 +1,75 @@
-//! Tells the user how a job is going.
+//! Turns a job's news into the progress bar and lines that the user sees.
 
 use forage_common::output::figure;
 use forage_common::progress::Progress;
 use forage_core::metrics::mean;
 use forage_core::recipe::Recipe;
 use forage_proto::v1::watch_job_response::News;
-use forage_proto::v1::{Evaluated, JobState, Updated};
+use forage_proto::v1::{Evaluated, Job, JobState, Updated};
 
-/// The steps that the time left is estimated from.
+/// The time left is estimated from this many of the latest steps.
 const RECENT_STEPS: usize = 8;
 
+/// Tells the user how one job is going.
 pub struct Announcer<'a> {
     recipe: &'a Recipe,
     progress: &'a Progress,
-    /// Of the phase that it is in.
-    seconds: Vec<f64>,
+    /// How long each step of the current phase took. The phases are the warm start and RL.
+    step_seconds: Vec<f64>,
 }
 
 impl<'a> Announcer<'a> {
+    /// Shows a spinner until the first news arrives.
     pub fn new(recipe: &'a Recipe, progress: &'a Progress) -> Self {
         progress.status("generating");
-        Self { recipe, progress, seconds: Vec::new() }
+        Self { recipe, progress, step_seconds: Vec::new() }
     }
 
+    /// Shows one piece of news.
     pub fn announce(&mut self, news: &News) {
         match news {
-            News::Updated(updated) => self.updated(updated),
-            News::Evaluated(Evaluated { version, reward, .. }) => {
-                self.progress.say(&format!(
-                    "held-out reward at step {}: {}",
-                    self.recipe.step_of(*version).unwrap_or(0),
-                    figure(*reward)
-                ));
+            News::Updated(update) => self.announce_update(update),
+            News::Evaluated(evaluation) => self.announce_evaluation(evaluation),
+            News::SetAside(example) => {
+                self.progress.say(&format!("set aside example {:?}: {}", example.example_id, example.reason));
             }
-            News::SetAside(news) => {
-                self.progress.say(&format!("set aside example {:?}: {}", news.example_id, news.reason))
-            }
-            News::Job(job) if job.state() == JobState::Paused => self.progress.say("waiting: the job is paused"),
-            News::Job(job) if !job.reason.is_empty() => self.progress.say(&format!("waiting: {}", job.reason)),
-            News::Job(_) | News::Group(_) | News::SwappedGroup(_) => {}
+            News::Job(job) => self.announce_waiting(job),
+            News::Group(_) | News::SwappedGroup(_) => {}
         }
     }
 
-    fn updated(&mut self, Updated { version, seconds, stats, reward, searches }: &Updated) {
-        let (recipe, step) = (self.recipe, self.recipe.step_of(*version).unwrap_or(0));
+    fn announce_update(&mut self, update: &Updated) {
+        // Every update of the warm start counts as step 0.
+        let step = self.recipe.step_of(update.version).unwrap_or(0);
         if step == 1 {
-            self.seconds.clear();
+            // The pace of the warm start says nothing about the pace of RL.
+            self.step_seconds.clear();
         }
-        self.seconds.push(*seconds);
-        let pace = mean(self.seconds.iter().rev().take(RECENT_STEPS).copied()).unwrap_or_default();
+        self.step_seconds.push(update.seconds);
+        let recent_seconds = self.step_seconds.iter().rev().take(RECENT_STEPS).copied();
+        let seconds_each = mean(recent_seconds).unwrap_or_default();
+
         if step == 0 {
-            let detail = format!("loss {}", figure(stats.as_ref().map(|stats| stats.loss)));
-            self.progress.step("warm start", *version, recipe.warm_start.steps, pace, &detail);
+            let loss = update.stats.as_ref().map(|stats| stats.loss);
+            let detail = format!("loss {}", figure(loss));
+            self.progress.step("warm start", update.version, self.recipe.warm_start.steps, seconds_each, &detail);
         } else {
-            self.progress.step(
-                "step",
-                step,
-                recipe.train.steps,
-                pace,
-                &format!("reward {}  searches {}", figure(*reward), figure(*searches)),
-            );
+            let detail = format!("reward {}  searches {}", figure(update.reward), figure(update.searches));
+            self.progress.step("step", step, self.recipe.train.steps, seconds_each, &detail);
+        }
+    }
+
+    fn announce_evaluation(&self, evaluation: &Evaluated) {
+        let step = self.recipe.step_of(evaluation.version).unwrap_or(0);
+        self.progress.say(&format!("held-out reward at step {step}: {}", figure(evaluation.reward)));
+    }
+
+    /// Says why the job is waiting, if it is.
+    fn announce_waiting(&self, job: &Job) {
+        if job.state() == JobState::Paused {
+            self.progress.say("waiting: the job is paused");
+        } else if !job.reason.is_empty() {
+            self.progress.say(&format!("waiting: {}", job.reason));
         }
     }
 }

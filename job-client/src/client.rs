@@ -1,4 +1,4 @@
-//! Calls to the job service, which are tried again through an outage.
+//! Calls the job service, and retries each call through an outage.
 
 use std::time::Duration;
 
@@ -6,11 +6,13 @@ use forage_proto::v1::{
     CancelJobRequest, DeleteJobRequest, GetClusterRequest, GetClusterResponse, GetJobRequest, Job, ListJobsRequest,
     PauseJobRequest, ResumeJobRequest,
 };
-use forage_service::client::JobClient;
-use forage_service::retry::within;
+use forage_rpc::client::JobClient;
+use forage_rpc::retry::retry_outages_for;
 use tonic::{Response, Status};
 
-/// Calls a method of the job service with a request, which is made again for each try.
+/// `call!(client, method, request)` calls a method of the job service through [`Client::call`].
+///
+/// The `request` expression is evaluated again for each try, because a call consumes its request.
 macro_rules! call {
     ($client:expr, $method:ident, $request:expr) => {
         $client.call(|mut jobs| {
@@ -21,18 +23,23 @@ macro_rules! call {
 }
 pub(crate) use call;
 
+/// A client of the job service that waits out short outages.
 #[derive(Clone)]
 pub struct Client {
+    /// The generated gRPC client, which does not retry.
     pub jobs: JobClient,
+    /// How long an outage may last before a call fails.
     pub patience: Duration,
 }
 
 impl Client {
+    /// Repeats `call` until the service answers or the patience runs out.
     pub(crate) async fn call<T, Call>(&self, call: impl Fn(JobClient) -> Call) -> Result<T, Status>
     where
         Call: Future<Output = Result<Response<T>, Status>>,
     {
-        within(self.patience, || call(self.jobs.clone())).await.map(Response::into_inner)
+        let response = retry_outages_for(self.patience, || call(self.jobs.clone())).await?;
+        Ok(response.into_inner())
     }
 
     /// Returns a job as it is now.

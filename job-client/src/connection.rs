@@ -5,11 +5,14 @@ use std::time::Duration;
 
 use forage_common::failure::Failure;
 use forage_data::read_text;
-use forage_service::client;
-use forage_service::pool::{Access, Pool, Spread};
+use forage_rpc::client;
+use forage_rpc::pool::{ConnectOptions, Pool, Routing};
 use tonic::transport::{Certificate, ClientTlsConfig, Identity};
 
 use crate::client::Client;
+
+/// A client waits out an outage of this many silence timeouts, which is long enough for a change of leader.
+const SILENCES_PER_OUTAGE: u32 = 3;
 
 /// How to reach a cluster. Servers take the same settings.
 #[derive(clap::Args, Clone)]
@@ -48,20 +51,13 @@ pub struct Connection {
     silence_seconds: u64,
 }
 
-pub fn read_pem(path: &Path) -> Result<String, Failure> {
-    let text = read_text(path)?;
-    if text.contains("-----BEGIN ") {
-        Ok(text)
-    } else {
-        Err(Failure::input(format!("{}: this is not a PEM file", path.display())))
-    }
-}
-
 impl Connection {
+    /// How long another process may be silent before it counts as dead.
     pub fn silence(&self) -> Duration {
         Duration::from_secs(self.silence_seconds)
     }
 
+    /// This process's TLS certificate and key, if it has them.
     pub fn identity(&self) -> Result<Option<Identity>, Failure> {
         match (&self.tls_cert, &self.tls_key) {
             (Some(certificate), Some(key)) => Ok(Some(Identity::from_pem(read_pem(certificate)?, read_pem(key)?))),
@@ -70,11 +66,35 @@ impl Connection {
         }
     }
 
-    pub fn pool(&self, urls: &[String], spread: Spread) -> Result<Pool, Failure> {
-        let token = match (&self.token, &self.token_file) {
-            (None, Some(file)) => Some(read_text(file)?),
-            (token, _) => token.clone(),
+    /// A pool of connections to `urls`, with this process's token and TLS settings.
+    pub fn pool(&self, urls: &[String], routing: Routing) -> Result<Pool, Failure> {
+        let options = ConnectOptions { token: self.bearer_token()?, tls: self.client_tls()?, patience: self.silence() };
+        Pool::new(&urls.join(","), options, routing).map_err(Failure::input)
+    }
+
+    /// A pool of connections to the coordinators, which sends each request to their leader.
+    pub fn leader(&self) -> Result<Pool, Failure> {
+        self.pool(&self.coordinator, Routing::ToLeader)
+    }
+
+    /// A client of the cluster's job service.
+    pub fn client(&self) -> Result<Client, Failure> {
+        Ok(Client { jobs: client::jobs(self.leader()?), patience: self.silence() * SILENCES_PER_OUTAGE })
+    }
+
+    /// `--token` takes precedence over `--token-file`.
+    fn bearer_token(&self) -> Result<Option<String>, Failure> {
+        let token = if let Some(token) = &self.token {
+            token.clone()
+        } else if let Some(file) = &self.token_file {
+            read_text(file)?
+        } else {
+            return Ok(None);
         };
+        Ok(Some(token.trim().to_owned()))
+    }
+
+    fn client_tls(&self) -> Result<ClientTlsConfig, Failure> {
         let mut tls = match &self.tls_ca {
             Some(file) => ClientTlsConfig::new().ca_certificate(Certificate::from_pem(read_pem(file)?)),
             None => ClientTlsConfig::new().with_native_roots(),
@@ -82,16 +102,15 @@ impl Connection {
         if let Some(identity) = self.identity()? {
             tls = tls.identity(identity);
         }
-        let access = Access { token: token.map(|token| token.trim().to_owned()), tls, patience: self.silence() };
-        Pool::new(&urls.join(","), access, spread).map_err(Failure::input)
+        Ok(tls)
     }
+}
 
-    pub fn leader(&self) -> Result<Pool, Failure> {
-        self.pool(&self.coordinator, Spread::ToLeader)
+/// Reads a certificate or a key, and refuses a file that is not in PEM format.
+pub fn read_pem(path: &Path) -> Result<String, Failure> {
+    let text = read_text(path)?;
+    if !text.contains("-----BEGIN ") {
+        return Err(Failure::input(format!("{}: this is not a PEM file", path.display())));
     }
-
-    /// It waits long enough for a change of leader.
-    pub fn client(&self) -> Result<Client, Failure> {
-        Ok(Client { jobs: client::jobs(self.leader()?), patience: self.silence() * 3 })
-    }
+    Ok(text)
 }

@@ -1,4 +1,7 @@
 //! The client of the job service: it submits a job with its files, follows it, and pulls its results.
+//!
+//! A [`Connection`] makes a [`Client`]. [`submit()`] uploads a recipe's files and queues the job, and [`watch::follow`]
+//! writes the job's results into a run's folder as they arrive. [`comparison::Runner`] does both for many runs.
 
 mod announcer;
 mod client;

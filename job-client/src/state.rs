@@ -2,10 +2,12 @@
 
 use forage_proto::v1::{Job, JobState};
 
+/// The job's state as one lower-case word, such as "running".
 pub fn state_name(job: &Job) -> String {
     job.state().as_str_name().trim_start_matches("JOB_STATE_").to_lowercase()
 }
 
+/// Returns why the job did not finish, unless it did.
 pub fn require_finished(job: &Job) -> Result<(), String> {
     match job.state() {
         JobState::Finished => Ok(()),
@@ -14,6 +16,7 @@ pub fn require_finished(job: &Job) -> Result<(), String> {
     }
 }
 
+/// Whether the job has finished, failed or been cancelled.
 pub(crate) fn has_ended(job: &Job) -> bool {
     matches!(job.state(), JobState::Finished | JobState::Failed | JobState::Cancelled)
 }

@@ -1,4 +1,4 @@
-//! Submits a job.
+//! Submits a job to a cluster.
 
 use forage_common::failure::Failure;
 use forage_common::progress::Progress;
@@ -9,18 +9,20 @@ use serde_json::json;
 use crate::client::{Client, call};
 use crate::upload;
 
-/// Adds the recipe and its files to `request`, and returns the job's id.
+/// Uploads the recipe's local files, submits `request` with the recipe and those files, and returns the job's id.
 pub async fn submit(
     client: &Client,
     recipe: &Recipe,
     request: SubmitJobRequest,
     progress: &Progress,
 ) -> Result<String, Failure> {
-    let files = upload::files(client, recipe, progress).await?;
+    let files = upload::upload_recipe_files(client, recipe, progress).await?;
     let request = SubmitJobRequest { files, recipe: json!(recipe).to_string(), ..request };
     progress.status("submitting");
     let submitted = call!(client, submit_job, request.clone()).await?;
-    submitted.notices.iter().for_each(|notice| progress.say(notice));
+    for notice in &submitted.notices {
+        progress.say(notice);
+    }
     progress.finish();
     Ok(submitted.job.unwrap_or_default().id)
 }

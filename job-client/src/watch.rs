@@ -1,5 +1,9 @@
 //! Follows a job, on a cluster or in this process: announces its steps, and writes its results.
+//!
+//! The coordinator keeps a numbered *report* for each update, evaluation and example set aside. It can stream them from
+//! any number on, so a broken stream continues where it stopped.
 
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,114 +12,188 @@ use forage_common::progress::Progress;
 use forage_core::job::JobSpec;
 use forage_core::trajectory::Group;
 use forage_proto::v1::watch_job_response::News;
-use forage_proto::v1::{GetJobRequest, Job, JobState, WatchJobRequest};
+use forage_proto::v1::{GetJobRequest, Job, JobState, WatchJobRequest, WatchJobResponse};
 use forage_results::{History, Recorder, RunFolder, report};
-use forage_service::retry::is_outage;
-use forage_service::wire::Wire;
+use forage_rpc::retry::is_outage;
+use forage_wire::Wire;
+use tonic::Streaming;
 
 use crate::announcer::Announcer;
 use crate::client::{Client, call};
 use crate::state::{has_ended, require_finished};
 use crate::weights::Downloader;
 
-pub struct Watch<'a> {
-    pub client: &'a Client,
-    pub progress: &'a Progress,
-    /// As it is at the start. Its reports so far are written, but not announced.
-    pub job: Job,
-    pub spec: JobSpec,
-    /// For the job to end, through any outage.
-    pub waits: bool,
-}
+const RECONNECT_DELAY: Duration = Duration::from_millis(200);
 
-impl Watch<'_> {
-    /// Returns the job as it was last seen. The folder's files are written from the start, so each line appears once.
-    pub async fn run(&self, folder: Option<&RunFolder>) -> Result<(Job, History), Failure> {
-        let mut recorder =
-            folder.map(|folder| Recorder::start(&self.spec, folder, self.job.submitted_at)).transpose()?;
-        let job = self.follow(recorder.as_mut()).await?;
-        let history = recorder.map(|recorder| recorder.history).unwrap_or_default();
-        if let Some(folder) = folder {
-            if job.state() != JobState::Failed || !self.waits {
-                let downloader = Downloader { client: self.client, job_id: &self.job.id, spec: &self.spec };
-                downloader.export(&job, folder).await?;
-            }
-            report::write_into(folder.path())?;
-        }
-        self.progress.finish();
-        Ok((job, history))
-    }
-
-    async fn follow(&self, mut recorder: Option<&mut Recorder<'_>>) -> Result<Job, Failure> {
-        let client =
-            Client { patience: if self.waits { Duration::MAX } else { self.client.patience }, ..self.client.clone() };
-        let (mut announcer, with_groups) = (Announcer::new(&self.spec.recipe, self.progress), recorder.is_some());
-        let first_report = if with_groups { 0 } else { self.job.report_count };
-        let mut request =
-            WatchJobRequest { job_id: self.job.id.clone(), first_report, with_groups, no_wait: !self.waits };
-        loop {
-            let (mut stream, mut groups, mut swapped) =
-                (call!(client, watch_job, request.clone()).await?, Vec::new(), Vec::new());
-            loop {
-                match stream.message().await.map(|message| message.map(|message| message.news)) {
-                    Ok(Some(Some(News::Group(group)))) => groups.push(Group::from_wire(group)?),
-                    Ok(Some(Some(News::SwappedGroup(group)))) => swapped.push(Group::from_wire(group)?),
-                    Ok(Some(Some(News::Job(job)))) if !self.waits || has_ended(&job) => return Ok(job),
-                    Ok(Some(Some(job @ News::Job(_)))) => announcer.announce(&job),
-                    Ok(Some(Some(report))) => {
-                        let (groups, swapped) = (std::mem::take(&mut groups), std::mem::take(&mut swapped));
-                        recorder
-                            .iter_mut()
-                            .try_for_each(|recorder| recorder.record(report.clone(), &groups, &swapped))?;
-                        if self.waits && request.first_report >= self.job.report_count {
-                            announcer.announce(&report);
-                        }
-                        request.first_report += 1;
-                    }
-                    Ok(Some(None)) => {}
-                    Err(status) if !is_outage(&status) => return Err(status.into()),
-                    Err(_) | Ok(None) => break tokio::time::sleep(Duration::from_millis(200)).await,
-                }
-            }
-        }
-    }
-}
-
-async fn start_watch<'a>(client: &'a Client, id: &str, progress: &'a Progress) -> Result<Watch<'a>, Failure> {
-    let found = call!(client, get_job, GetJobRequest { job_id: id.to_owned() }).await?;
-    Ok(Watch {
-        client,
-        progress,
-        job: found.job.unwrap_or_default(),
-        spec: JobSpec::from_wire(found.spec_json)?,
-        waits: true,
-    })
-}
-
-/// Fails unless the job finishes.
+/// Follows a job to its end, and writes its results to `out` if that is given. Fails unless the job finishes.
 pub async fn follow(client: &Client, id: &str, out: Option<&Path>, progress: &Progress) -> Result<History, Failure> {
-    let watch = start_watch(client, id, progress).await?;
-    let folder = out.map(|out| RunFolder::claim_for_job(out, id)).transpose()?;
+    let watch = Watch::of_job(client, id, progress).await?;
+    let folder = match out {
+        Some(out) => Some(RunFolder::claim_for_job(out, id)?),
+        None => None,
+    };
     let (job, history) = watch.run(folder.as_ref()).await?;
-    require_finished(&job).map_err(|cause| match job.state() {
-        JobState::Failed => Failure::run(format!("{cause}\nOnce that is mended, run: forage job resume {id}")),
-        _ => Failure::run(cause),
-    })?;
-    Ok(history)
+    match require_finished(&job) {
+        Ok(()) => Ok(history),
+        Err(cause) if job.state() == JobState::Failed => {
+            Err(Failure::run(format!("{cause}\nOnce that is mended, run: forage job resume {id}")))
+        }
+        Err(cause) => Err(Failure::run(cause)),
+    }
 }
 
-/// A job as it was when its results were pulled.
+/// What [`pull`] found.
 pub struct Pulled {
+    /// The job as it was when its results were pulled.
     pub job: Job,
+    /// Its steps and evaluations so far.
     pub history: History,
     /// The folder that the results were written to.
     pub out: PathBuf,
 }
 
-/// Writes a job's results so far to `out`, or else to `runs/` and the job's id.
+/// Writes a job's results so far to `out`, or by default to `runs/<job id>`. It does not wait for the job to end.
 pub async fn pull(client: &Client, id: &str, out: Option<PathBuf>, progress: &Progress) -> Result<Pulled, Failure> {
-    let watch = Watch { waits: false, ..start_watch(client, id, progress).await? };
+    let mut watch = Watch::of_job(client, id, progress).await?;
+    watch.waits = false;
     let out = out.unwrap_or_else(|| Path::new("runs").join(&watch.job.id));
-    let (job, history) = watch.run(Some(&RunFolder::claim_for_job(&out, id)?)).await?;
+    let folder = RunFolder::claim_for_job(&out, id)?;
+    let (job, history) = watch.run(Some(&folder)).await?;
     Ok(Pulled { job, history, out })
+}
+
+/// A job to watch, and how to watch it.
+pub struct Watch<'a> {
+    pub client: &'a Client,
+    pub progress: &'a Progress,
+    /// The job as it is when the watch starts. The reports that it already has are recorded, but not announced.
+    pub job: Job,
+    pub spec: JobSpec,
+    /// Whether to wait for the job to end, through any outage. Otherwise the watch ends after the existing reports.
+    pub waits: bool,
+}
+
+impl<'a> Watch<'a> {
+    /// Looks a job up, for a watch that waits for its end.
+    async fn of_job(client: &'a Client, id: &str, progress: &'a Progress) -> Result<Self, Failure> {
+        let response = call!(client, get_job, GetJobRequest { job_id: id.to_owned() }).await?;
+        let job = response.job.unwrap_or_default();
+        let spec = JobSpec::from_wire(response.spec_json)?;
+        Ok(Self { client, progress, job, spec, waits: true })
+    }
+
+    /// Watches the job, and returns it as it was last seen. The history is empty unless there is a `folder`.
+    ///
+    /// The folder's files are rewritten from the job's first report, so watching again does not repeat their lines.
+    pub async fn run(&self, folder: Option<&RunFolder>) -> Result<(Job, History), Failure> {
+        let outcome = match folder {
+            Some(folder) => self.record_into(folder).await?,
+            None => (self.receive_reports(None).await?, History::default()),
+        };
+        self.progress.finish();
+        Ok(outcome)
+    }
+
+    /// Writes the job's reports as they arrive, and then its weights and its HTML report.
+    async fn record_into(&self, folder: &RunFolder) -> Result<(Job, History), Failure> {
+        let mut recorder = Recorder::start(&self.spec, folder, self.job.submitted_at)?;
+        let job = self.receive_reports(Some(&mut recorder)).await?;
+
+        // A failed job's weights are downloaded only when the user pulls them.
+        let failed_while_waiting = self.waits && job.state() == JobState::Failed;
+        if !failed_while_waiting {
+            let downloader = Downloader { client: self.client, job_id: &self.job.id, spec: &self.spec };
+            downloader.export(&job, folder).await?;
+        }
+        report::write_into(folder.path())?;
+        Ok((job, recorder.history))
+    }
+
+    /// Streams the job's reports, and reconnects whenever the stream breaks. Returns the job's last status.
+    async fn receive_reports(&self, recorder: Option<&mut Recorder<'_>>) -> Result<Job, Failure> {
+        let mut client = self.client.clone();
+        if self.waits {
+            client.patience = Duration::MAX;
+        }
+        // A recorder needs every report, with its trajectories. The announcer needs only the new reports.
+        let with_groups = recorder.is_some();
+        let next_report = if with_groups { 0 } else { self.job.report_count };
+        let announcer = Announcer::new(&self.spec.recipe, self.progress);
+        let mut reader = ReportReader { watch: self, announcer, recorder, next_report };
+        loop {
+            let request = WatchJobRequest {
+                job_id: self.job.id.clone(),
+                first_report: reader.next_report,
+                with_groups,
+                no_wait: !self.waits,
+            };
+            let stream = call!(client, watch_job, request.clone()).await?;
+            match reader.read(stream).await? {
+                StreamEnd::Done(job) => return Ok(*job),
+                StreamEnd::Broken => tokio::time::sleep(RECONNECT_DELAY).await,
+            }
+        }
+    }
+}
+
+enum StreamEnd {
+    /// The watch is over, and this is the job's last status.
+    Done(Box<Job>),
+    /// The coordinator went away, or closed the stream early.
+    Broken,
+}
+
+/// Hands each report to the recorder and the announcer, and keeps its place from one stream to the next.
+struct ReportReader<'a, 'r> {
+    watch: &'a Watch<'a>,
+    announcer: Announcer<'a>,
+    recorder: Option<&'a mut Recorder<'r>>,
+    /// The number of the report that comes next.
+    next_report: u32,
+}
+
+/// The trajectories that the stream sends ahead of the report that they belong to.
+#[derive(Default)]
+struct PendingGroups {
+    groups: Vec<Group>,
+    /// An evaluation's control groups, which were sampled with another user's profile.
+    swapped: Vec<Group>,
+}
+
+impl ReportReader<'_, '_> {
+    async fn read(&mut self, mut stream: Streaming<WatchJobResponse>) -> Result<StreamEnd, Failure> {
+        // If this stream breaks before their report, the next stream sends these groups again.
+        let mut pending = PendingGroups::default();
+        loop {
+            let message = match stream.message().await {
+                Ok(Some(message)) => message,
+                Ok(None) => return Ok(StreamEnd::Broken),
+                Err(status) if is_outage(&status) => return Ok(StreamEnd::Broken),
+                Err(status) => return Err(status.into()),
+            };
+            // A newer coordinator may send a kind of news that this client does not know.
+            let Some(news) = message.news else { continue };
+            match news {
+                News::Group(group) => pending.groups.push(Group::from_wire(group)?),
+                News::SwappedGroup(group) => pending.swapped.push(Group::from_wire(group)?),
+                News::Job(job) if !self.watch.waits || has_ended(&job) => return Ok(StreamEnd::Done(Box::new(job))),
+                News::Job(_) => self.announcer.announce(&news),
+                News::Updated(_) | News::Evaluated(_) | News::SetAside(_) => {
+                    self.handle_report(&news, mem::take(&mut pending))?;
+                }
+            }
+        }
+    }
+
+    fn handle_report(&mut self, report: &News, pending: PendingGroups) -> Result<(), Failure> {
+        if let Some(recorder) = &mut self.recorder {
+            recorder.record(report.clone(), &pending.groups, &pending.swapped)?;
+        }
+        let is_new = self.next_report >= self.watch.job.report_count;
+        if self.watch.waits && is_new {
+            self.announcer.announce(report);
+        }
+        self.next_report += 1;
+        Ok(())
+    }
 }

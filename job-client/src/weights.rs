@@ -1,26 +1,27 @@
-//! Downloads a job's last and best weights into its folder: a PEFT adapter, or a whole Hugging Face model.
+//! Downloads a job's latest and best weights into its folder, as a PEFT adapter or a whole Hugging Face model.
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 
+use forage_bundle::Listing;
+use forage_bundle::artifacts::receive;
 use forage_common::failure::Failure;
 use forage_core::job::JobSpec;
 use forage_core::recipe::ADAPTER_FILES;
 use forage_core::task::{Artifact, Weights};
 use forage_proto::v1::{self, DownloadWeightsRequest, Job};
 use forage_results::RunFolder;
-use forage_service::artifacts::receive;
-use forage_service::bundle::Listing;
-use forage_service::retry::within;
-use forage_service::wire::Wire;
+use forage_rpc::retry::retry_outages_for;
+use forage_wire::Wire;
 use futures::TryStreamExt;
 use tonic::{Code, Status};
 
 use crate::client::Client;
 use crate::state::has_ended;
 
+/// Downloads the weights of one job.
 pub struct Downloader<'a> {
     pub client: &'a Client,
     pub job_id: &'a str,
@@ -28,67 +29,101 @@ pub struct Downloader<'a> {
 }
 
 impl Downloader<'_> {
+    /// Writes the latest weights to `export/`. If other weights scored best on the held-out data, they go to `best/`.
     pub async fn export(&self, job: &Job, folder: &RunFolder) -> Result<(), Failure> {
         let checkpoint = job.checkpoints.first();
-        // Only at a checkpoint is a whole model stored with no patch to apply.
-        let last = if self.spec.recipe.tunes_fully() { checkpoint } else { job.policy.as_ref() };
-        // A running job may have replaced its policy already. Its checkpoints stay longer.
-        let files = self.export_first("export", last.into_iter().chain(checkpoint), job, folder).await?;
-        folder.remove_export("best", &files);
-        self.export_first("best", job.best.iter().filter(|best| last != Some(best)), job, folder).await.map(drop)
+        // Between checkpoints, a fully tuned model is stored as patches, which this client does not apply.
+        let latest = if self.spec.recipe.tunes_fully() { checkpoint } else { job.policy.as_ref() };
+
+        // A running job may have replaced its policy already. Its checkpoint is kept longer, so it is the fallback.
+        let candidates: Vec<&v1::Weights> = [latest, checkpoint].into_iter().flatten().collect();
+        let file_names = self.export_first_stored("export", &candidates, job, folder).await?;
+
+        // An earlier pull may have left a `best/` that is now out of date.
+        folder.remove_export("best", &file_names);
+        if let Some(best) = &job.best
+            && latest != Some(best)
+        {
+            self.export_first_stored("best", &[best], job, folder).await?;
+        }
+        Ok(())
     }
 
-    /// Writes the first candidate that is still stored, and returns its files' names.
-    async fn export_first(
+    /// Writes the first candidate that is still stored to the subfolder `name`, and returns the names of its files.
+    async fn export_first_stored(
         &self,
         name: &str,
-        candidates: impl Iterator<Item = &v1::Weights>,
+        candidates: &[&v1::Weights],
         job: &Job,
         folder: &RunFolder,
     ) -> Result<Vec<OsString>, Failure> {
         for weights in candidates {
-            match self.write(weights, &folder.stage_export(name)?).await.inspect_err(|_| folder.drop_staged(name)) {
-                Err(status) if status.code() == Code::NotFound && !has_ended(job) => {}
-                written => return written.map_err(Failure::from).and_then(|()| folder.finish_export(name)),
+            let staging = folder.stage_export(name)?;
+            match self.write_weights(weights, &staging).await {
+                Ok(()) => return folder.finish_export(name),
+                Err(status) => {
+                    folder.drop_staged(name);
+                    let was_replaced = status.code() == Code::NotFound && !has_ended(job);
+                    if !was_replaced {
+                        return Err(status.into());
+                    }
+                }
             }
         }
         Ok(Vec::new())
     }
 
-    async fn write(&self, weights: &v1::Weights, out: &Path) -> Result<(), Status> {
-        let Weights { artifact, .. } = Wire::from_wire(weights.clone())?;
-        if !self.spec.recipe.tunes_fully() {
-            let [config, tensors] = ADAPTER_FILES.map(|name| out.join(name));
-            writeln!(create(&config)?, "{:#}", self.spec.adapter_config)
-                .map_err(|cause| unwritable(&config, &cause))?;
-            return self.download(&artifact, || create(&tensors)).await.map(drop);
+    async fn write_weights(&self, weights: &v1::Weights, out: &Path) -> Result<(), Status> {
+        let weights = Weights::from_wire(weights.clone())?;
+        if self.spec.recipe.tunes_fully() {
+            self.write_whole_model(&weights.artifact, out).await
+        } else {
+            self.write_adapter(&weights.artifact, out).await
         }
-        for (name, entry) in Listing::parse(&self.download(&artifact, || Ok(Vec::new())).await?)?.files {
-            self.download(&entry.content, || create(&out.join(&name))).await?;
+    }
+
+    /// An adapter's artifact holds only its tensors. Its configuration comes from the job's spec.
+    async fn write_adapter(&self, tensors: &Artifact, out: &Path) -> Result<(), Status> {
+        let [config_name, tensors_name] = ADAPTER_FILES;
+        let config_path = out.join(config_name);
+        let mut config_file = create_file(&config_path)?;
+        writeln!(config_file, "{:#}", self.spec.adapter_config).map_err(|cause| unwritable(&config_path, &cause))?;
+        self.download(tensors, || create_file(&out.join(tensors_name))).await?;
+        Ok(())
+    }
+
+    /// A whole model's artifact is a listing, which names an artifact for each of the model's files.
+    async fn write_whole_model(&self, listing: &Artifact, out: &Path) -> Result<(), Status> {
+        let listing_bytes = self.download(listing, || Ok(Vec::new())).await?;
+        for (name, entry) in Listing::parse(&listing_bytes)?.files {
+            self.download(&entry.content, || create_file(&out.join(&name))).await?;
         }
         Ok(())
     }
 
-    async fn download<Out: Write>(
+    /// Downloads an artifact into a writer, and returns the writer. Each try starts again with a new, empty writer.
+    async fn download<Writer: Write>(
         &self,
         artifact: &Artifact,
-        create: impl Fn() -> Result<Out, Status>,
-    ) -> Result<Out, Status> {
-        within(self.client.patience, || async {
+        new_writer: impl Fn() -> Result<Writer, Status>,
+    ) -> Result<Writer, Status> {
+        let try_once = || async {
             let request =
                 DownloadWeightsRequest { job_id: self.job_id.to_owned(), artifact: Some(artifact.clone().to_wire()) };
-            let (messages, mut out) =
-                (self.client.jobs.clone().download_weights(request).await?.into_inner(), create()?);
-            receive(messages.map_ok(|message| message.chunk), artifact, &mut out).await.map(|()| out)
-        })
-        .await
+            let messages = self.client.jobs.clone().download_weights(request).await?.into_inner();
+            let mut writer = new_writer()?;
+            receive(messages.map_ok(|message| message.chunk), artifact, &mut writer).await?;
+            Ok(writer)
+        };
+        retry_outages_for(self.client.patience, try_once).await
     }
 }
 
-fn create(path: &Path) -> Result<File, Status> {
+fn create_file(path: &Path) -> Result<File, Status> {
     File::create(path).map_err(|cause| unwritable(path, &cause))
 }
 
-fn unwritable(path: &Path, cause: &std::io::Error) -> Status {
+/// A local write error as a status that does not count as an outage, so that the download is not retried.
+fn unwritable(path: &Path, cause: &io::Error) -> Status {
     Status::resource_exhausted(format!("{}: {cause}", path.display()))
 }

@@ -1,17 +1,18 @@
-//! A run's folder.
+//! A run's folder: who may write to it, and how its files and exported weights are replaced.
 
 use std::ffi::OsString;
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Write};
+use std::fs;
+use std::io;
 use std::path::{Path, PathBuf};
 
 use forage_common::failure::Failure;
-use forage_common::output::{write_file, write_line};
-use serde::Serialize;
+use forage_common::output::write_file;
 
-/// Names the cluster's job that a folder was pulled from.
+use crate::jsonl::JsonlWriter;
+
+/// Holds the id of the cluster's job whose results are in the folder.
 const JOB_FILE: &str = "job_id";
-/// What a run writes, besides its state.
+/// The files and folders that a run writes, besides `state/`.
 const OUTPUTS: [&str; 12] = [
     "manifest.json",
     "metrics.jsonl",
@@ -27,103 +28,124 @@ const OUTPUTS: [&str; 12] = [
     JOB_FILE,
 ];
 
-pub struct RunFolder(PathBuf);
+/// A folder that a run may write to without overwriting another run's results.
+pub struct RunFolder {
+    path: PathBuf,
+}
 
 impl RunFolder {
-    /// For a run in this process. Refuses a folder in which it would overwrite what is not its own.
+    /// Claims a folder for a run in this process. It must hold no results, or else a journal to resume from.
     pub fn claim(path: &Path) -> Result<Self, Failure> {
-        let folder = Self(path.to_owned());
-        folder.refuse_foreign(folder.state().join("journal").exists(), "no state/journal to resume from")?;
+        let folder = Self::create(path)?;
+        let can_resume = folder.state().join("journal").exists();
+        if !can_resume {
+            folder.require_no_results("no state/journal to resume from")?;
+        }
         Ok(folder)
     }
 
-    /// For the results of a cluster's job, which may be written again.
+    /// Claims a folder for a cluster's job. It must hold no results, or else earlier results of the same job.
     pub fn claim_for_job(path: &Path, id: &str) -> Result<Self, Failure> {
-        let folder = Self(path.to_owned());
-        folder.refuse_foreign(
-            fs::read_to_string(path.join(JOB_FILE)).is_ok_and(|text| text.trim() == id),
-            "not this job's",
-        )?;
+        let folder = Self::create(path)?;
+        let is_same_job = fs::read_to_string(path.join(JOB_FILE)).is_ok_and(|saved_id| saved_id.trim() == id);
+        if !is_same_job {
+            folder.require_no_results("not this job's")?;
+        }
         folder.write(JOB_FILE, format!("{id}\n").as_bytes())?;
         Ok(folder)
     }
 
-    fn refuse_foreign(&self, is_own: bool, lack: &str) -> Result<(), Failure> {
-        let refuse = |cause: String| Failure::input(format!("--out {}: {cause}", self.0.display()));
-        fs::create_dir_all(&self.0).map_err(|cause| refuse(cause.to_string()))?;
-        let has_state = fs::read_dir(self.state()).is_ok_and(|mut entries| entries.next().is_some());
-        match OUTPUTS.into_iter().find(|name| self.0.join(name).exists()).or(has_state.then_some("state")) {
-            Some(name) if !is_own => Err(refuse(format!("it already holds {name}, but {lack}. Choose another folder"))),
-            _ => Ok(()),
+    fn create(path: &Path) -> Result<Self, Failure> {
+        fs::create_dir_all(path).map_err(|cause| refusal(path, &cause.to_string()))?;
+        Ok(Self { path: path.to_owned() })
+    }
+
+    /// `why_not_reusable` completes the message "it already holds metrics.jsonl, but ...".
+    fn require_no_results(&self, why_not_reusable: &str) -> Result<(), Failure> {
+        let Some(name) = self.first_existing_result() else { return Ok(()) };
+        Err(refusal(&self.path, &format!("it already holds {name}, but {why_not_reusable}. Choose another folder")))
+    }
+
+    fn first_existing_result(&self) -> Option<&'static str> {
+        if let Some(name) = OUTPUTS.into_iter().find(|name| self.path.join(name).exists()) {
+            return Some(name);
         }
+        let has_state = fs::read_dir(self.state()).is_ok_and(|mut entries| entries.next().is_some());
+        if has_state { Some("state") } else { None }
     }
 
+    /// The folder's path, as it was given.
     pub fn path(&self) -> &Path {
-        &self.0
+        &self.path
     }
 
-    /// The coordinator's journal and artifacts, from which every other file can be written again.
+    /// The subfolder with the coordinator's journal and artifacts, from which every other file can be written again.
     pub fn state(&self) -> PathBuf {
-        self.0.join("state")
+        self.path.join("state")
     }
 
-    /// Replaces a file whole or not at all.
+    /// Replaces the file `name` atomically.
     pub fn write(&self, name: &str, content: &[u8]) -> Result<(), Failure> {
-        write_file(&self.0.join(name), content)
+        write_file(&self.path.join(name), content)
     }
 
-    pub fn lines(&self, name: &str) -> Result<Lines, Failure> {
-        let path = self.0.join(name);
-        Ok(Lines { file: BufWriter::new(File::create(&path).map_err(|cause| Failure::in_file(&path, cause))?), path })
+    /// Starts the JSON Lines file `name` afresh.
+    pub fn lines(&self, name: &str) -> Result<JsonlWriter, Failure> {
+        JsonlWriter::create(self.path.join(name))
     }
 
-    fn staged(&self, name: &str) -> PathBuf {
-        self.0.join(name).with_added_extension("partial")
-    }
-
-    /// An empty folder for an export's files, until they are all there.
+    /// Creates an empty staging folder, where the files of the export `name` wait until they are all there.
     pub fn stage_export(&self, name: &str) -> Result<PathBuf, Failure> {
         self.drop_staged(name);
-        let path = self.staged(name);
-        fs::create_dir(&path).map_err(|cause| Failure::in_file(&path, cause)).map(|()| path)
+        let staging = self.staging_path(name);
+        fs::create_dir(&staging).map_err(|cause| Failure::in_file(&staging, cause))?;
+        Ok(staging)
     }
 
+    /// Removes the staging folder of the export `name`, if there is one.
     pub fn drop_staged(&self, name: &str) {
-        drop(fs::remove_dir_all(self.staged(name)));
+        let _ = fs::remove_dir_all(self.staging_path(name));
     }
 
-    /// Replaces an earlier export's files, and leaves any others that someone has put beside them. Returns their names.
+    /// Moves the staged files into the subfolder `name`, and returns their names.
+    ///
+    /// They replace an earlier export's files. Any other files that the user has put there stay.
     pub fn finish_export(&self, name: &str) -> Result<Vec<OsString>, Failure> {
-        let (staged, target) = (self.staged(name), self.0.join(name));
-        let moved = || {
-            let files = staged.read_dir()?.map(|file| Ok(file?.file_name())).collect::<io::Result<Vec<_>>>()?;
-            if !target.exists() {
-                return fs::rename(&staged, &target).map(|()| files);
-            }
-            files.iter().try_for_each(|file| fs::rename(staged.join(file), target.join(file)))?;
-            fs::remove_dir(&staged).map(|()| files)
-        };
-        moved().map_err(|cause| Failure::in_file(&target, cause))
+        let target = self.path.join(name);
+        move_files(&self.staging_path(name), &target).map_err(|cause| Failure::in_file(&target, cause))
     }
 
-    /// Removes an export that is out of date.
+    /// Removes `files` from the export `name`, and then its folder if nothing else is in it.
     pub fn remove_export(&self, name: &str, files: &[OsString]) {
-        files.iter().for_each(|file| drop(fs::remove_file(self.0.join(name).join(file))));
-        drop(fs::remove_dir(self.0.join(name)));
+        let export = self.path.join(name);
+        for file in files {
+            let _ = fs::remove_file(export.join(file));
+        }
+        let _ = fs::remove_dir(export);
+    }
+
+    fn staging_path(&self, name: &str) -> PathBuf {
+        self.path.join(name).with_added_extension("partial")
     }
 }
 
-/// A JSON Lines file.
-pub struct Lines {
-    path: PathBuf,
-    file: BufWriter<File>,
+fn refusal(folder: &Path, cause: &str) -> Failure {
+    Failure::input(format!("--out {}: {cause}", folder.display()))
 }
 
-impl Lines {
-    /// Flushes each line, so that the file can be followed.
-    pub fn push(&mut self, record: &impl Serialize) -> Result<(), Failure> {
-        write_line(&mut self.file, record)
-            .and_then(|()| self.file.flush())
-            .map_err(|cause| Failure::in_file(&self.path, cause))
+/// Moves every file from the folder `source` to the folder `target`, removes `source`, and returns the files' names.
+fn move_files(source: &Path, target: &Path) -> io::Result<Vec<OsString>> {
+    let mut names = Vec::new();
+    for entry in source.read_dir()? {
+        names.push(entry?.file_name());
     }
+    if target.exists() {
+        for name in &names {
+            fs::rename(source.join(name), target.join(name))?;
+        }
+        fs::remove_dir(source)?;
+    } else {
+        fs::rename(source, target)?;
+    }
+    Ok(names)
 }

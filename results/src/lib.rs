@@ -1,13 +1,16 @@
 //! A run's folder and its files, the report made from them, and comparisons of several runs.
+//!
+//! A [`Recorder`] writes what a job reports into a [`RunFolder`]. [`report`] and [`compare`] read such folders back.
 
 pub mod compare;
 mod folder;
+mod jsonl;
 mod lines;
-mod read;
 mod recorder;
 pub mod report;
 mod tensorboard;
 
-pub use crate::folder::{Lines, RunFolder};
+pub use crate::folder::RunFolder;
+pub use crate::jsonl::JsonlWriter;
 pub use crate::lines::{EvalLine, StepLine};
 pub use crate::recorder::{History, Recorder, Sample};

@@ -1,4 +1,4 @@
-//! What a run's output files say of each step, evaluation and trajectory.
+//! The records that a run's output files hold for each step, evaluation and trajectory.
 
 use std::collections::BTreeMap;
 
@@ -7,68 +7,90 @@ use forage_core::metrics::{Outcomes, Signal};
 use forage_core::task::UpdateStats;
 use forage_core::trajectory::{Author, Group, Trajectory};
 use serde::Serialize;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
-/// A line of metrics.jsonl.
+/// A line of metrics.jsonl: one RL step.
 #[derive(Serialize)]
 pub struct StepLine {
     pub step: u32,
+    /// The wall-clock time since the previous update or evaluation.
     pub seconds: f64,
+    /// How the step's trajectories went: their rewards, searches and lengths.
     #[serde(flatten)]
     pub outcomes: Outcomes,
+    /// How much the step's advantages gave the policy to learn from.
     #[serde(flatten)]
     pub signal: Signal,
+    /// What the learner measured during the update.
     #[serde(flatten)]
     pub stats: UpdateStats,
 }
 
-/// A line of eval.jsonl.
+/// A line of eval.jsonl: one evaluation on the held-out data.
 #[derive(Serialize)]
 pub struct EvalLine {
     pub step: u32,
     seconds: f64,
+    /// How the evaluation's trajectories went: their rewards, searches and lengths.
     #[serde(flatten)]
     pub outcomes: Outcomes,
+    /// The mean reward of the control groups, which were sampled with another user's profile.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub swapped_reward_mean: Option<f64>,
-    /// What `summary` adds to `outcomes`.
+    /// The keys of `summary` that `outcomes` lacks. Flattening all of `summary` would write some keys twice.
     #[serde(flatten)]
-    metrics: serde_json::Map<String, Value>,
+    other_metrics: Map<String, Value>,
+    /// The evaluation's metrics, for printing.
     #[serde(skip)]
     pub summary: Summary,
 }
 
+impl EvalLine {
+    /// Summarises an evaluation's `groups`. `swapped` holds its control groups, if it has any.
+    pub fn new(step: u32, seconds: f64, groups: &[Group], swapped: &[Group]) -> Self {
+        let measured: Vec<Measured> =
+            episodes(groups).filter_map(|(group, trajectory)| Measured::of_episode(group, trajectory)).collect();
+        let summary = Summary::of(&measured);
+        let outcomes = Outcomes::of(groups);
+        let swapped_reward_mean = Outcomes::of(swapped).reward_mean;
+
+        let outcomes_json = json!(outcomes);
+        let mut other_metrics = json!(summary).as_object().cloned().unwrap_or_default();
+        other_metrics.retain(|name, _| outcomes_json.get(name).is_none());
+        Self { step, seconds, outcomes, swapped_reward_mean, other_metrics, summary }
+    }
+}
+
+/// Every trajectory of `groups`, each with its group.
 pub fn episodes(groups: &[Group]) -> impl Iterator<Item = (&Group, &Trajectory)> {
     groups.iter().flat_map(|group| group.trajectories.iter().map(move |trajectory| (group, trajectory)))
 }
 
-impl EvalLine {
-    pub fn new(step: u32, seconds: f64, groups: &[Group], swapped: &[Group]) -> Self {
-        let measured = episodes(groups).filter_map(|(group, trajectory)| Measured::of_episode(group, trajectory));
-        let (outcomes, summary) = (Outcomes::of(groups), Summary::of(&measured.collect::<Vec<_>>()));
-        let (known, mut metrics) = (json!(outcomes), json!(summary).as_object().cloned().unwrap_or_default());
-        metrics.retain(|name, _| known.get(name).is_none());
-        Self { step, seconds, outcomes, swapped_reward_mean: Outcomes::of(swapped).reward_mean, metrics, summary }
-    }
-}
-
-/// An evaluation's answers in LaMP-QA's layout.
+/// The content of responses.json, in LaMP-QA's layout: each example's id maps to a list of one answer.
 pub fn responses(groups: &[Group]) -> BTreeMap<&str, [Response; 1]> {
-    episodes(groups).map(|(group, trajectory)| (group.example_id.as_str(), [trajectory.into()])).collect()
+    episodes(groups).map(|(group, trajectory)| (group.example_id.as_str(), [Response::from(trajectory)])).collect()
 }
 
+/// The entries of scores.json: one for each trajectory that was graded against a rubric.
 pub fn rubric_scores(groups: &[Group]) -> Vec<QuestionScore> {
-    let score = |(group, trajectory): (&Group, &Trajectory)| {
-        let score = trajectory.score.as_ref().filter(|score| score.parts.contains_key("rubric"))?;
-        Some(QuestionScore::new(&group.example_id, group.aspects.iter().cloned(), &score.verdicts))
-    };
-    episodes(groups).filter_map(score).collect()
+    let mut scores = Vec::new();
+    for (group, trajectory) in episodes(groups) {
+        if let Some(score) = &trajectory.score
+            && score.parts.contains_key("rubric")
+        {
+            scores.push(QuestionScore::new(&group.example_id, group.aspects.iter().cloned(), &score.verdicts));
+        }
+    }
+    scores
 }
 
+/// A trajectory's text, in pieces that each have one author: the prompt, the policy or the environment.
 pub fn spans(trajectory: &Trajectory) -> Vec<(Author, String)> {
-    trajectory.transcript.spans().map(|(author, _)| author).zip(trajectory.texts.clone()).collect()
+    let authors = trajectory.transcript.spans().map(|(author, _)| author);
+    authors.zip(trajectory.texts.clone()).collect()
 }
 
+/// A line of responses.jsonl: one held-out trajectory.
 pub fn response_line(step: u32, group: &Group, trajectory: &Trajectory) -> Value {
     json!({
         "step": step,
@@ -84,22 +106,29 @@ pub fn response_line(step: u32, group: &Group, trajectory: &Trajectory) -> Value
     })
 }
 
-/// `place` is the group's among those of its step.
+/// A line of trajectories.jsonl: one training trajectory.
+///
+/// `group_index` is the group's position in its step. A trajectory with no `advantage` was not trained on.
 pub fn trajectory_line(
     step: u32,
-    (place, group): (usize, &Group),
+    group_index: usize,
+    group: &Group,
     trajectory: &Trajectory,
     advantage: Option<f64>,
 ) -> Value {
     let transcript = &trajectory.transcript;
-    let (mut trained, mut logprobs) = (vec![0_u8; transcript.tokens().len()], vec![0.0; transcript.tokens().len()]);
+    // Both lists have an entry for every token. It stays 0 for a token that the policy did not sample.
+    let token_count = transcript.tokens().len();
+    let mut trained = vec![0_u8; token_count];
+    let mut logprobs = vec![0.0; token_count];
     for (position, draw) in transcript.draws() {
-        (trained[position], logprobs[position]) = (advantage.is_some().into(), draw.logprob);
+        trained[position] = u8::from(advantage.is_some());
+        logprobs[position] = draw.logprob;
     }
     json!({
         "step": step,
         "example_id": group.example_id,
-        "group": place,
+        "group": group_index,
         "policy_version": group.policy_version,
         "tokens": transcript.tokens(),
         "trained": trained,

@@ -1,7 +1,7 @@
-//! Writes a job's reports to its folder.
+//! Writes a job's updates and evaluations to the files of its folder.
 
 use forage_common::failure::Failure;
-use forage_core::advantage::of_step;
+use forage_core::advantage;
 use forage_core::evaluation::score_file;
 use forage_core::job::{JobSpec, SetAside};
 use forage_core::metrics::{Outcomes, Signal};
@@ -9,49 +9,59 @@ use forage_core::recipe::Recipe;
 use forage_core::task::UpdateStats;
 use forage_core::trajectory::{Author, Group};
 use forage_proto::v1::watch_job_response::News;
-use forage_service::wire::required;
-use serde_json::json;
+use forage_proto::v1::{Evaluated, Updated};
+use forage_wire::required;
+use serde_json::{Value, json};
 
-use super::folder::{Lines, RunFolder};
-use super::lines::{EvalLine, StepLine, episodes, response_line, responses, rubric_scores, spans, trajectory_line};
-use super::tensorboard::Events;
+use crate::folder::RunFolder;
+use crate::jsonl::JsonlWriter;
+use crate::lines::{EvalLine, StepLine, episodes, response_line, responses, rubric_scores, spans, trajectory_line};
+use crate::tensorboard::EventWriter;
 
 const SAMPLES_KEPT: usize = 12;
 
-/// A trajectory as text.
+/// A trajectory as text, for showing to the user.
 pub struct Sample {
     pub example_id: String,
+    /// `None` if the trajectory could not be scored.
     pub reward: Option<f64>,
+    /// Whether the policy searched at least once.
     pub searched: bool,
+    /// The trajectory's text, in pieces that each have one author.
     pub spans: Vec<(Author, String)>,
 }
 
+/// What is kept in memory of a run, for the summary that is printed at its end.
 #[derive(Default)]
 pub struct History {
     pub steps: Vec<StepLine>,
     pub evals: Vec<EvalLine>,
-    /// The first few of the latest evaluation, or of the latest step if the run has none.
+    /// A few trajectories from the latest evaluation, or from the latest step if there has been no evaluation.
     pub samples: Vec<Sample>,
 }
 
+/// Holds a run's output files open, and adds each of the job's reports to them.
 pub struct Recorder<'a> {
     recipe: &'a Recipe,
     folder: &'a RunFolder,
-    metrics: Lines,
-    evals: Lines,
-    trajectories: Lines,
-    responses: Lines,
-    set_aside: Lines,
-    events: Events,
+    metrics: JsonlWriter,
+    evals: JsonlWriter,
+    trajectories: JsonlWriter,
+    responses: JsonlWriter,
+    set_aside: JsonlWriter,
+    tensorboard: EventWriter,
+    /// What has been recorded so far.
     pub history: History,
 }
 
 impl<'a> Recorder<'a> {
-    /// `submitted_at` is in seconds since 1970.
+    /// Writes the manifest, and starts the other files afresh. `submitted_at` is in seconds since 1970.
     pub fn start(spec: &'a JobSpec, folder: &'a RunFolder, submitted_at: u64) -> Result<Self, Failure> {
-        folder.write("manifest.json", format!("{:#}\n", spec.manifest()).as_bytes())?;
+        folder.write("manifest.json", pretty_json(&spec.manifest()).as_bytes())?;
         let mut set_aside = folder.lines("set_aside.jsonl")?;
-        spec.set_aside.iter().try_for_each(|row| set_aside.push(row))?;
+        for example in &spec.set_aside {
+            set_aside.push(example)?;
+        }
         Ok(Self {
             recipe: &spec.recipe,
             folder,
@@ -60,69 +70,116 @@ impl<'a> Recorder<'a> {
             trajectories: folder.lines("trajectories.jsonl")?,
             responses: folder.lines("responses.jsonl")?,
             set_aside,
-            events: Events::start(folder.path(), submitted_at)?,
+            tensorboard: EventWriter::create(folder.path(), submitted_at)?,
             history: History::default(),
         })
     }
 
+    /// Records one report, with the `groups` of trajectories behind it. `swapped` holds an evaluation's control groups.
     pub fn record(&mut self, report: News, groups: &[Group], swapped: &[Group]) -> Result<(), Failure> {
         match report {
-            News::Updated(news) => self.updated(news.version, news.seconds, required(news.stats, "stats")?, groups),
-            News::Evaluated(news) => self.evaluated(news.version, news.seconds, groups, swapped),
-            News::SetAside(news) => {
-                self.set_aside.push(&SetAside { from: "run".into(), example_id: news.example_id, reason: news.reason })
+            News::Updated(update) => self.record_update(update, groups),
+            News::Evaluated(evaluation) => self.record_evaluation(&evaluation, groups, swapped),
+            News::SetAside(example) => {
+                let line = SetAside { from: "run".into(), example_id: example.example_id, reason: example.reason };
+                self.set_aside.push(&line)
             }
             News::Job(_) | News::Group(_) | News::SwappedGroup(_) => Ok(()),
         }
     }
 
-    fn updated(&mut self, version: u32, seconds: f64, stats: UpdateStats, groups: &[Group]) -> Result<(), Failure> {
-        let recipe = self.recipe;
-        self.events.pass(seconds);
-        let Some(step) = recipe.step_of(version).filter(|&step| step > 0) else { return Ok(()) };
-        let advantages = of_step(groups, &recipe.train, &stats);
-        for (group, advantages) in groups.iter().enumerate().zip(&advantages) {
-            for (trajectory, &advantage) in group.1.trajectories.iter().zip(advantages) {
-                self.trajectories.push(&trajectory_line(step, group, trajectory, advantage))?;
-            }
+    fn record_update(&mut self, update: Updated, groups: &[Group]) -> Result<(), Failure> {
+        let mut stats: UpdateStats = required(update.stats, "stats")?;
+        self.tensorboard.advance_clock(update.seconds);
+        let step = self.recipe.step_of(update.version).unwrap_or(0);
+        if step == 0 {
+            // The updates of the warm start are not RL steps, so they get no lines.
+            return Ok(());
         }
-        let (outcomes, signal) = (Outcomes::of(groups), Signal::of(groups, &advantages, &recipe.train));
-        let line = StepLine { step, seconds, outcomes, signal, stats: UpdateStats { advantages: Vec::new(), ..stats } };
+
+        let advantages = advantage::of_step(groups, &self.recipe.train, &stats);
+        self.write_trajectories(step, groups, &advantages)?;
+        // The advantages are in trajectories.jsonl, so metrics.jsonl does not repeat them.
+        stats.advantages = Vec::new();
+
+        let line = StepLine {
+            step,
+            seconds: update.seconds,
+            outcomes: Outcomes::of(groups),
+            signal: Signal::of(groups, &advantages, &self.recipe.train),
+            stats,
+        };
         self.metrics.push(&line)?;
-        self.events.push("train", step, &json!(line))?;
+        self.tensorboard.add_scalars("train", step, &json!(line))?;
         self.history.steps.push(line);
         if self.history.evals.is_empty() {
-            self.keep_samples(groups);
+            self.history.samples = samples(groups);
         }
         Ok(())
     }
 
-    fn evaluated(&mut self, version: u32, seconds: f64, groups: &[Group], swapped: &[Group]) -> Result<(), Failure> {
-        let step = self.recipe.step_of(version).unwrap_or(0);
-        episodes(groups).try_for_each(|(group, each)| self.responses.push(&response_line(step, group, each)))?;
-        self.folder.write("responses.json", format!("{:#}\n", json!(responses(groups))).as_bytes())?;
-        if let scores @ [_, ..] = &rubric_scores(groups)[..] {
-            self.folder.write("scores.json", format!("{:#}\n", score_file(scores)).as_bytes())?;
+    /// `advantages` has a list for each group, with an entry for each of the group's trajectories.
+    fn write_trajectories(
+        &mut self,
+        step: u32,
+        groups: &[Group],
+        advantages: &[Vec<Option<f64>>],
+    ) -> Result<(), Failure> {
+        for (group_index, (group, group_advantages)) in groups.iter().zip(advantages).enumerate() {
+            for (trajectory, &advantage) in group.trajectories.iter().zip(group_advantages) {
+                self.trajectories.push(&trajectory_line(step, group_index, group, trajectory, advantage))?;
+            }
         }
-        let line = EvalLine::new(step, seconds, groups, swapped);
+        Ok(())
+    }
+
+    fn record_evaluation(
+        &mut self,
+        evaluation: &Evaluated,
+        groups: &[Group],
+        swapped: &[Group],
+    ) -> Result<(), Failure> {
+        let step = self.recipe.step_of(evaluation.version).unwrap_or(0);
+        for (group, trajectory) in episodes(groups) {
+            self.responses.push(&response_line(step, group, trajectory))?;
+        }
+        self.write_lamp_qa_files(groups)?;
+
+        let line = EvalLine::new(step, evaluation.seconds, groups, swapped);
         self.evals.push(&line)?;
-        self.events.pass(seconds);
-        self.events.push("eval", step, &json!(line))?;
+        self.tensorboard.advance_clock(evaluation.seconds);
+        self.tensorboard.add_scalars("eval", step, &json!(line))?;
         self.history.evals.push(line);
-        self.keep_samples(groups);
+        self.history.samples = samples(groups);
         Ok(())
     }
 
-    fn keep_samples(&mut self, groups: &[Group]) {
-        let sample = |group: &Group| {
-            let trajectory = group.trajectories.first()?;
-            Some(Sample {
-                example_id: group.example_id.clone(),
-                reward: trajectory.reward(),
-                searched: !trajectory.queries.is_empty(),
-                spans: spans(trajectory),
-            })
-        };
-        self.history.samples = groups.iter().filter_map(sample).take(SAMPLES_KEPT).collect();
+    /// Replaces the files that hold the latest evaluation in the layout of LaMP-QA's scripts.
+    fn write_lamp_qa_files(&self, groups: &[Group]) -> Result<(), Failure> {
+        self.folder.write("responses.json", pretty_json(&json!(responses(groups))).as_bytes())?;
+        let scores = rubric_scores(groups);
+        if !scores.is_empty() {
+            self.folder.write("scores.json", pretty_json(&score_file(&scores)).as_bytes())?;
+        }
+        Ok(())
     }
+}
+
+/// The first trajectory of each of the first few groups.
+fn samples(groups: &[Group]) -> Vec<Sample> {
+    groups.iter().filter_map(first_sample).take(SAMPLES_KEPT).collect()
+}
+
+fn first_sample(group: &Group) -> Option<Sample> {
+    let trajectory = group.trajectories.first()?;
+    Some(Sample {
+        example_id: group.example_id.clone(),
+        reward: trajectory.reward(),
+        searched: !trajectory.queries.is_empty(),
+        spans: spans(trajectory),
+    })
+}
+
+fn pretty_json(value: &Value) -> String {
+    format!("{value:#}\n")
 }

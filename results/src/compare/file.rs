@@ -1,22 +1,34 @@
-//! A comparison's file. docs/comparisons.md explains it.
+//! Parses and checks a comparison's TOML file. docs/comparisons.md describes the format for users.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
-use forage_data::{DataError, dotted_keys, parse_toml, read_text, resolve_path};
+use forage_data::{DataError, parse_toml, read_text};
 use serde::Deserialize;
+use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::names::{position_of, slug};
+
+/// A table of recipe keys and their values.
 pub type Settings = Map<String, Value>;
 
+/// The content of a comparison's file.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Comparison {
+    /// The recipe that every run starts from.
     pub recipe: PathBuf,
+    /// The metrics that the table shows. The first is the main one.
     pub metrics: Vec<String>,
+    /// The seeds that each method runs with. The default is the recipe's seed.
     pub seeds: Option<Vec<u64>>,
+    /// The name of the baseline method, which the others are compared with. The default is the first method.
     pub against: Option<String>,
+    /// Overrides for every run.
     #[serde(default)]
     pub set: Settings,
+    /// The data sets.
     #[serde(default)]
     pub data: Vec<Variant>,
     #[serde(default)]
@@ -24,7 +36,7 @@ pub struct Comparison {
     pub methods: Vec<Method>,
 }
 
-/// A data set or a model.
+/// A data set or a model: a name, and the overrides that select it.
 #[derive(Default, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Variant {
@@ -33,46 +45,119 @@ pub struct Variant {
     pub set: Settings,
 }
 
+/// One of the ways of training or prompting that are compared.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Method {
     pub name: String,
+    /// A recipe whose keys override those of the comparison's recipe.
     pub recipe: Option<PathBuf>,
+    /// Overrides that take precedence over all others.
     #[serde(default)]
     pub set: Settings,
+    /// Seeds that replace the comparison's seeds for this method.
     pub seeds: Option<Vec<u64>>,
-    /// The data sets that it runs on, if not all.
+    /// The names of the data sets that the method runs on. The default is all of them.
     pub on: Option<Vec<String>>,
-    /// It trains nothing, and evaluates what that method trained.
+    /// If this is set, the method trains nothing, and evaluates the weights that another method trained.
     pub trained: Option<Trained>,
 }
 
+/// Where a method that only evaluates gets its weights.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Trained {
+    /// The name of the method that trains the weights.
     pub by: String,
+    /// The name of the data set that they are trained on. The default is the one that they are evaluated on.
     pub on: Option<String>,
 }
 
-pub fn read_toml<T: serde::de::DeserializeOwned>(path: &Path) -> Result<T, DataError> {
+impl Comparison {
+    /// Reads and checks a file. If it lists no data sets or no models, that list gets one unnamed entry.
+    pub(super) fn read(path: &Path) -> Result<Self, DataError> {
+        let mut comparison: Self = read_toml(path)?;
+        comparison.check().map_err(|cause| DataError::in_file(path, cause))?;
+        if comparison.data.is_empty() {
+            comparison.data.push(Variant::default());
+        }
+        if comparison.models.is_empty() {
+            comparison.models.push(Variant::default());
+        }
+        Ok(comparison)
+    }
+
+    /// The position of the method called `name`.
+    pub(super) fn method_index(&self, name: &str) -> Result<usize, String> {
+        position_of("method", name, &self.method_names())
+    }
+
+    /// The position of the data set called `name`.
+    pub(super) fn data_index(&self, name: &str) -> Result<usize, String> {
+        position_of("data set", name, &variant_names(&self.data))
+    }
+
+    fn method_names(&self) -> Vec<&str> {
+        self.methods.iter().map(|method| method.name.as_str()).collect()
+    }
+
+    fn check(&self) -> Result<(), String> {
+        if self.methods.is_empty() || self.metrics.is_empty() {
+            return Err("it needs at least one method and one metric".into());
+        }
+        check_seeds(self.seeds.as_deref())?;
+        for method in &self.methods {
+            check_seeds(method.seeds.as_deref())?;
+        }
+        for method in &self.methods {
+            for data_name in method.on.as_deref().unwrap_or_default() {
+                self.data_index(data_name)?;
+            }
+        }
+        check_folder_names(&variant_names(&self.data))?;
+        check_folder_names(&variant_names(&self.models))?;
+        check_folder_names(&self.method_names())
+    }
+}
+
+impl Method {
+    /// Whether the method runs on the data set called `data_name`.
+    pub(super) fn runs_on(&self, data_name: &str) -> bool {
+        match &self.on {
+            Some(names) => names.iter().any(|name| name == data_name),
+            None => true,
+        }
+    }
+}
+
+/// Reads a TOML file into any type that can be deserialized.
+pub(super) fn read_toml<T: DeserializeOwned>(path: &Path) -> Result<T, DataError> {
     let value = parse_toml(&read_text(path)?).map_err(|cause| DataError::in_file(path, cause))?;
     serde_json::from_value(value).map_err(|cause| DataError::in_file(path, cause))
 }
 
-/// As `--set` takes them, with paths that start from `folder`. An empty text restores the default.
-pub fn overrides(settings: &Settings, folder: &Path) -> Vec<String> {
-    let written = |(key, value): (String, Value)| match value {
-        Value::String(text) if text.is_empty() => format!("{key}="),
-        _ => format!("{key}={}", inline_toml(&resolve_path(&key.to_lowercase(), value, folder))),
-    };
-    dotted_keys(settings.clone().into()).into_iter().map(written).collect()
+fn variant_names(variants: &[Variant]) -> Vec<&str> {
+    variants.iter().map(|variant| variant.name.as_str()).collect()
 }
 
-fn inline_toml(value: &Value) -> String {
-    let pair = |(key, value): (&String, &Value)| format!("{} = {}", Value::from(key.as_str()), inline_toml(value));
-    match value {
-        Value::Array(items) => format!("[{}]", Vec::from_iter(items.iter().map(inline_toml)).join(", ")),
-        Value::Object(table) => format!("{{{}}}", Vec::from_iter(table.iter().map(pair)).join(", ")),
-        leaf => leaf.to_string(),
+fn check_seeds(seeds: Option<&[u64]>) -> Result<(), String> {
+    let Some(seeds) = seeds else { return Ok(()) };
+    let distinct: HashSet<&u64> = seeds.iter().collect();
+    if seeds.is_empty() || distinct.len() < seeds.len() {
+        return Err("a list of seeds is empty, or has one twice".into());
     }
+    Ok(())
+}
+
+/// Checks that each name of a list gets a folder of its own.
+fn check_folder_names(names: &[&str]) -> Result<(), String> {
+    let mut folders = HashSet::new();
+    for name in names {
+        let folder = slug(name);
+        if folder.is_empty() || folders.contains(&folder) {
+            return Err(format!("the name {name:?} needs letters or digits that set it apart from the others"));
+        }
+        folders.insert(folder);
+    }
+    Ok(())
 }

@@ -1,4 +1,7 @@
-//! Which of a comparison's runs have finished, with the settings and the files as they are now.
+//! Keeps track of which of a comparison's runs have finished, so that a comparison can resume.
+//!
+//! Each run's folder holds a record with a fingerprint of what the run was given. If a setting or a data file changes
+//! later, the fingerprint no longer matches, and the run no longer counts as finished.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,82 +10,143 @@ use forage_common::failure::Failure;
 use forage_common::output::write_file;
 use forage_core::recipe::{ADAPTER_FILES, Recipe};
 use forage_core::task::sha256;
-use forage_data::{dotted_keys, file_sha256, read_text};
+use forage_data::{DataError, dotted_keys, file_sha256, read_text};
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::plan::Plan;
 
-const NOTE: &str = "comparison.json";
+const RECORD_FILE: &str = "comparison.json";
 
-/// What a run's folder keeps for its comparison.
+/// What a comparison saves about a run, in the run's folder.
 #[derive(Default, Deserialize, Serialize)]
-pub struct Note {
+pub struct RunRecord {
+    /// The value that [`Ledger::fingerprint`] had for the run.
     pub fingerprint: String,
-    /// As they were named when the run began. A run by itself lets their folders move, so it cannot tell two apart.
+    /// The names of the models that the run began with.
+    ///
+    /// A run that resumes allows its models' folders to have moved, so it would not notice that a model was replaced.
     pub models: Vec<String>,
-    /// Written before the job is submitted, so that it is never submitted twice.
+    /// The id of the request to a cluster. It is saved before the job is submitted, so that no job is submitted twice.
     pub request_id: Option<String>,
+    /// The id of the run's job, if it was submitted to a cluster.
     pub job_id: Option<String>,
-    /// New each time that the run finishes, which outdates the evaluations of its weights.
+    /// A random id that is new each time the run finishes. A new id outdates every evaluation of the run's weights.
     pub finished: Option<String>,
 }
 
+/// Reads and writes the records of a plan's runs. Its methods name a run by its index in [`Plan::runs`].
 pub struct Ledger<'a> {
     plan: &'a Plan,
+    /// The comparison's folder.
     out: &'a Path,
-    /// Each run's recipe, with its files' checksums in place of their paths, so that folders may move.
-    settings: Vec<String>,
+    /// Each run's recipe, in the form that is hashed for its fingerprint.
+    canonical_recipes: Vec<String>,
 }
 
 impl<'a> Ledger<'a> {
+    /// Hashes the files that the plan's recipes name. `out` is the comparison's folder.
     pub fn new(plan: &'a Plan, out: &'a Path) -> Result<Self, Failure> {
-        let (mut settings, mut checksums, defaults) =
-            (Vec::new(), BTreeMap::new(), dotted_keys(json!(Recipe::default())));
-        for mut recipe in plan.runs.iter().map(|run| run.recipe.clone()) {
-            for (key, path) in recipe.paths_mut() {
-                let file = match key {
-                    "model.adapter" => path.join(ADAPTER_FILES[1]),
-                    "retrieval.index" => path.join("index.json"),
-                    _ => path.clone(),
-                };
-                if file.is_file() && !checksums.contains_key(&file) {
-                    checksums.insert(file.clone(), file_sha256(&file)?);
-                }
-                checksums.get(&file).into_iter().for_each(|checksum| *path = checksum.into());
-            }
-            // Keys at their defaults are left out, so that a new key in a later version changes nothing.
-            let keys = dotted_keys(json!(recipe)).into_iter().filter(|key| !defaults.contains(key));
-            settings.push(json!(BTreeMap::from_iter(keys)).to_string());
+        let mut checksums = ChecksumCache::default();
+        let mut canonical_recipes = Vec::new();
+        for run in &plan.runs {
+            let recipe = with_checksums_for_paths(run.recipe.clone(), &mut checksums)?;
+            canonical_recipes.push(json!(non_default_keys(&recipe)).to_string());
         }
-        Ok(Self { plan, out, settings })
+        Ok(Self { plan, out, canonical_recipes })
     }
 
+    /// A hash of what a run is given now: its settings, the content of its files, and any weights from another run.
     pub fn fingerprint(&self, index: usize) -> String {
-        let source = self.plan.runs[index].source.map(|source| self.note(source).filter(|_| self.is_finished(source)));
-        sha256(json!([self.settings[index], source.map(|note| note.map(|note| note.finished))]).to_string().as_bytes())
+        let source_finish_id = match self.plan.runs[index].source {
+            Some(source) => self.finish_id(source),
+            None => None,
+        };
+        let inputs = json!([self.canonical_recipes[index], source_finish_id]);
+        sha256(inputs.to_string().as_bytes())
     }
 
-    pub fn fresh_note(&self, index: usize) -> Note {
-        let recipe = &self.plan.runs[index].recipe;
-        let models = [&recipe.model.name, &recipe.judge.model, &recipe.eval_judge().model, &recipe.retrieval.encoder];
-        let models = models.into_iter().chain(&recipe.eval.bertscore_model).cloned().collect();
-        Note { fingerprint: self.fingerprint(index), models, ..Note::default() }
-    }
-
+    /// Whether a run has finished, with the settings and files that it would be given now.
     pub fn is_finished(&self, index: usize) -> bool {
-        self.note(index).is_some_and(|note| note.finished.is_some() && note.fingerprint == self.fingerprint(index))
+        self.finish_id(index).is_some()
     }
 
+    /// A run's [`RunRecord::finished`] id, unless its record is out of date.
+    fn finish_id(&self, index: usize) -> Option<String> {
+        let record = self.record(index)?;
+        let finish_id = record.finished?;
+        if record.fingerprint == self.fingerprint(index) { Some(finish_id) } else { None }
+    }
+
+    /// A run's folder.
     pub fn folder(&self, index: usize) -> PathBuf {
         self.out.join(&self.plan.runs[index].folder)
     }
 
-    pub fn note(&self, index: usize) -> Option<Note> {
-        serde_json::from_str(&read_text(&self.folder(index).join(NOTE)).ok()?).ok()
+    /// The record for a run that begins now.
+    pub fn new_record(&self, index: usize) -> RunRecord {
+        let recipe = &self.plan.runs[index].recipe;
+        let mut models = vec![
+            recipe.model.name.clone(),
+            recipe.judge.model.clone(),
+            recipe.eval_judge().model.clone(),
+            recipe.retrieval.encoder.clone(),
+        ];
+        if let Some(model) = &recipe.eval.bertscore_model {
+            models.push(model.clone());
+        }
+        RunRecord { fingerprint: self.fingerprint(index), models, ..RunRecord::default() }
     }
 
-    pub fn keep(&self, index: usize, note: &Note) -> Result<(), Failure> {
-        write_file(&self.folder(index).join(NOTE), format!("{}\n", json!(note)).as_bytes())
+    /// The record in a run's folder, or `None` if it is missing or unreadable.
+    pub fn record(&self, index: usize) -> Option<RunRecord> {
+        let text = read_text(&self.folder(index).join(RECORD_FILE)).ok()?;
+        serde_json::from_str(&text).ok()
     }
+
+    /// Replaces the record in a run's folder.
+    pub fn save(&self, index: usize, record: &RunRecord) -> Result<(), Failure> {
+        let text = format!("{}\n", json!(record));
+        write_file(&self.folder(index).join(RECORD_FILE), text.as_bytes())
+    }
+}
+
+/// Hashes each file only once, although most runs name the same large files.
+#[derive(Default)]
+struct ChecksumCache {
+    by_path: BTreeMap<PathBuf, String>,
+}
+
+impl ChecksumCache {
+    fn checksum(&mut self, file: &Path) -> Result<String, DataError> {
+        if let Some(checksum) = self.by_path.get(file) {
+            return Ok(checksum.clone());
+        }
+        let checksum = file_sha256(file)?;
+        self.by_path.insert(file.to_owned(), checksum.clone());
+        Ok(checksum)
+    }
+}
+
+/// Replaces the path of each local file with the file's checksum, so that moving a file changes no fingerprint.
+fn with_checksums_for_paths(mut recipe: Recipe, checksums: &mut ChecksumCache) -> Result<Recipe, DataError> {
+    let [_, adapter_tensors] = ADAPTER_FILES;
+    for (key, path) in recipe.paths_mut() {
+        // An adapter and an index are folders. One file stands for each.
+        let file = match key {
+            "model.adapter" => path.join(adapter_tensors),
+            "retrieval.index" => path.join("index.json"),
+            _ => path.clone(),
+        };
+        if file.is_file() {
+            *path = PathBuf::from(checksums.checksum(&file)?);
+        }
+    }
+    Ok(recipe)
+}
+
+/// Leaves out the keys that have their default values, so that a key added in a later release changes no fingerprint.
+fn non_default_keys(recipe: &Recipe) -> BTreeMap<String, Value> {
+    let defaults = dotted_keys(json!(Recipe::default()));
+    dotted_keys(json!(recipe)).into_iter().filter(|setting| !defaults.contains(setting)).collect()
 }

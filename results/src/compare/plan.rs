@@ -1,24 +1,27 @@
-//! A comparison's runs, each with its recipe checked before any of them starts.
+//! Expands a comparison's file into runs, and checks every run's recipe before any of them starts.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use forage_common::failure::Failure;
 use forage_core::recipe::{Recipe, Use};
-use forage_core::reward::Reward;
-use forage_data::{DataError, LONGEST_ANCESTRY, RecipeSource, suggestion};
+use forage_data::{DataError, RecipeSource, suggestion};
 
-use super::file::{Comparison, Method, Settings, Variant, overrides, read_toml};
+use super::file::{Comparison, Method};
+use super::metrics::Metric;
+use super::names::slug;
+use super::overrides;
 
+/// A comparison's file, and all the runs that it asks for.
 pub struct Plan {
     pub file: Comparison,
-    /// The method that the others are set against.
+    /// The index of the baseline method, which the others are compared with.
     pub against: usize,
-    /// Each comes after the run whose weights it takes.
+    /// A run that evaluates another run's weights comes after that run.
     pub runs: Vec<Run>,
 }
 
-/// A line of the table, as places in the file's lists.
+/// One method on one data set with one model, as indices into the file's three lists. It has a run for each seed.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cell {
     pub data: usize,
@@ -26,184 +29,229 @@ pub struct Cell {
     pub method: usize,
 }
 
+/// The names of a cell's data set, model and method. If the file lists no data sets or no models, that name is empty.
+#[derive(Clone, Copy)]
+pub struct CellNames<'a> {
+    pub data: &'a str,
+    pub model: &'a str,
+    pub method: &'a str,
+}
+
+/// One cell with one seed.
 pub struct Run {
     pub cell: Cell,
-    /// Within the comparison's.
+    /// The run's folder, relative to the comparison's folder.
     pub folder: PathBuf,
     pub recipe: Recipe,
-    /// The run whose weights it evaluates.
+    /// If the run evaluates another run's weights, this is that run's index in [`Plan::runs`].
     pub source: Option<usize>,
 }
 
-/// Where a comparison's paths start from, and what the command line adds.
+/// Where a comparison's relative paths start from, and what the command line adds.
 struct Context<'a> {
+    /// The comparison's file.
     path: &'a Path,
-    folder: &'a Path,
-    files: &'a Path,
-    set: &'a [String],
+    /// The paths of recipes start from this folder, which holds the comparison's file.
+    recipes_base: &'a Path,
+    /// The paths in `set` tables start from this folder.
+    files_base: &'a Path,
+    command_line_overrides: &'a [String],
 }
 
 impl Plan {
+    /// Reads the comparison's file at `path`. `files` and `set` are the values of the flags `--files` and `--set`.
     pub fn read(path: &Path, files: Option<&Path>, set: &[String]) -> Result<Self, DataError> {
-        let (mut file, refuse) = (read_toml::<Comparison>(path)?, |cause: String| DataError::in_file(path, cause));
-        check(&file).map_err(refuse)?;
-        for list in [&mut file.data, &mut file.models].into_iter().filter(|list| list.is_empty()) {
-            list.push(Variant::default());
-        }
-        let against = file.against.as_ref().map_or(Ok(0), |name| file.method(name)).map_err(refuse)?;
-        let (folder, mut plan) = (path.parent().unwrap_or(Path::new("")), Self { file, against, runs: Vec::new() });
-        let context = Context { path, folder, files: files.unwrap_or(folder), set };
+        let file_error = |cause: String| DataError::in_file(path, cause);
+        let file = Comparison::read(path)?;
+        let against = match &file.against {
+            Some(name) => file.method_index(name).map_err(file_error)?,
+            None => 0,
+        };
+        let folder = path.parent().unwrap_or(Path::new(""));
+        let context =
+            Context { path, recipes_base: folder, files_base: files.unwrap_or(folder), command_line_overrides: set };
+
+        let mut plan = Self { file, against, runs: Vec::new() };
         let mut cells = plan.cells();
-        cells.sort_by_key(|cell| plan.file.methods[cell.method].trained.is_some());
-        cells.into_iter().try_for_each(|cell| plan.add_runs(cell, &context))?;
-        plan.file.metrics.iter().try_for_each(|metric| check_metric(metric, &plan.runs)).map_err(refuse)?;
+        // The cells that evaluate another method's weights go last, so that the runs they need are planned before them.
+        cells.sort_by_key(|&cell| plan.method(cell).trained.is_some());
+        for cell in cells {
+            let runs = plan.runs_of_cell(cell, &context)?;
+            plan.runs.extend(runs);
+        }
+
+        let recipes: Vec<&Recipe> = plan.runs.iter().map(|run| &run.recipe).collect();
+        for metric in &plan.file.metrics {
+            Metric::parse(metric).check(&recipes).map_err(file_error)?;
+        }
         Ok(plan)
     }
 
+    /// Every cell, in the table's order: by data set, then by model, then by method.
     pub fn cells(&self) -> Vec<Cell> {
-        let Comparison { data, models, methods, .. } = &self.file;
-        let cell = |index: usize| Cell {
-            data: index / methods.len() / models.len(),
-            model: index / methods.len() % models.len(),
-            method: index % methods.len(),
-        };
-        let applies =
-            |cell: &Cell| methods[cell.method].on.as_ref().is_none_or(|names| names.contains(&data[cell.data].name));
-        (0..data.len() * models.len() * methods.len()).map(cell).filter(applies).collect()
-    }
-
-    /// Its data set's, model's and method's. The first two are empty where the file lists none.
-    pub fn names(&self, Cell { data, model, method }: Cell) -> [&str; 3] {
-        [&self.file.data[data].name, &self.file.models[model].name, &self.file.methods[method].name]
-    }
-
-    /// The runs that have one of `names` in each list that any of them is from, with the runs that they need.
-    pub fn choose(&self, names: &[String]) -> Result<Vec<usize>, Failure> {
-        let known = || self.cells().into_iter().flat_map(|cell| self.names(cell)).filter(|name| !name.is_empty());
-        if let Some(name) = names.iter().find(|name| !known().any(|known| known == *name)) {
-            return Err(Failure::input(format!("--only {name}: nothing has that name{}", suggestion(name, known()))));
+        let mut cells = Vec::new();
+        for (data, data_set) in self.file.data.iter().enumerate() {
+            for model in 0..self.file.models.len() {
+                for (method, definition) in self.file.methods.iter().enumerate() {
+                    if definition.runs_on(&data_set.name) {
+                        cells.push(Cell { data, model, method });
+                    }
+                }
+            }
         }
-        let is_named = |cell: Cell, list: usize| names.iter().any(|name| name == self.names(cell)[list]);
-        let narrowed = Vec::from_iter((0..3).filter(|&list| self.cells().into_iter().any(|cell| is_named(cell, list))));
-        let chosen =
-            self.runs.iter().enumerate().filter(|(_, run)| narrowed.iter().all(|&list| is_named(run.cell, list)));
-        let chosen = BTreeSet::from_iter(chosen.flat_map(|(index, run)| run.source.into_iter().chain([index])));
+        cells
+    }
+
+    /// The names of a cell's data set, model and method.
+    pub fn names(&self, cell: Cell) -> CellNames<'_> {
+        CellNames {
+            data: &self.file.data[cell.data].name,
+            model: &self.file.models[cell.model].name,
+            method: &self.method(cell).name,
+        }
+    }
+
+    /// The indices of the runs that `--only` selects with `names`, and of the runs whose weights those need.
+    ///
+    /// Naming methods narrows the methods, and the same goes for data sets and models. A list from which nothing is
+    /// named stays whole, so no names at all select every run.
+    pub fn choose(&self, names: &[String]) -> Result<Vec<usize>, Failure> {
+        let cells: Vec<CellNames> = self.cells().into_iter().map(|cell| self.names(cell)).collect();
+        require_known_names(names, &cells)?;
+
+        let is_named = |candidate: &str| names.iter().any(|name| name == candidate);
+        let narrows_data = cells.iter().any(|cell| is_named(cell.data));
+        let narrows_models = cells.iter().any(|cell| is_named(cell.model));
+        let narrows_methods = cells.iter().any(|cell| is_named(cell.method));
+
+        let mut chosen = BTreeSet::new();
+        for (index, run) in self.runs.iter().enumerate() {
+            let cell = self.names(run.cell);
+            let is_left_out = (narrows_data && !is_named(cell.data))
+                || (narrows_models && !is_named(cell.model))
+                || (narrows_methods && !is_named(cell.method));
+            if is_left_out {
+                continue;
+            }
+            chosen.insert(index);
+            if let Some(source) = run.source {
+                chosen.insert(source);
+            }
+        }
         Ok(chosen.into_iter().collect())
     }
 
-    fn add_runs(&mut self, cell: Cell, context: &Context) -> Result<(), DataError> {
-        let (file, method) = (&self.file, &self.file.methods[cell.method]);
-        let refuse = |cause: String| DataError::in_file(context.path, format!("method {:?}: {cause}", method.name));
-        let trainer = self.trainer_of(cell).map_err(refuse)?;
-        let lineage = Vec::from_iter(trainer.map(|trainer| &file.methods[trainer.method]).into_iter().chain([method]));
-        let shared = [&file.set, &file.data[cell.data].set, &file.models[cell.model].set];
-        let mut set =
-            [shared.map(|settings| overrides(settings, context.files)).concat(), context.set.to_vec()].concat();
-        for method in &lineage {
-            set.extend(overrides_of(method, context)?);
-        }
+    fn method(&self, cell: Cell) -> &Method {
+        &self.file.methods[cell.method]
+    }
+
+    /// A cell's runs, one for each seed.
+    fn runs_of_cell(&self, cell: Cell, context: &Context) -> Result<Vec<Run>, DataError> {
+        let method_error =
+            |cause: String| DataError::in_file(context.path, format!("method {:?}: {cause}", self.method(cell).name));
+        let trainer = self.trainer_of(cell).map_err(method_error)?;
+        let overrides = self.overrides_of_cell(cell, trainer, context)?;
         let purpose = if trainer.is_some() { Use::Evaluation } else { Use::Training };
-        let recipe = RecipeSource::Toml(&context.folder.join(&file.recipe))
-            .load(&set, purpose)
-            .map_err(|cause| refuse(cause.to_string()))?;
-        if !recipe.evaluates() {
-            return Err(refuse("nothing would be evaluated: set data.eval, and an eval.limit above 0".into()));
-        }
-        let recipe = if trainer.is_some() || recipe.final_version() == 0 { recipe.without_training() } else { recipe };
-        let seeds = lineage.iter().rev().find_map(|method| method.seeds.clone()).or(file.seeds.clone());
+        let recipe = self.load_recipe(&overrides, purpose, context).map_err(method_error)?;
 
         let mut runs = Vec::new();
-        for seed in seeds.unwrap_or(vec![recipe.seed]) {
-            let is_source =
-                |run: &Run| Some(run.cell) == trainer && run.recipe.seed == seed && run.recipe.final_version() > 0;
-            let source = self.runs.iter().position(is_source);
-            if trainer.is_some() && source.is_none() {
-                return Err(refuse(format!(
-                    "the method that it takes its weights from trains nothing with seed {seed}"
-                )));
-            }
-            let folder = PathBuf::from_iter(self.names(cell).map(slug)).join(format!("seed-{seed}"));
+        for seed in self.seeds(cell, trainer, &recipe) {
+            let source = match trainer {
+                Some(trainer) => Some(self.training_run(trainer, seed).map_err(method_error)?),
+                None => None,
+            };
+            let folder = self.run_folder(cell, seed);
             runs.push(Run { cell, folder, recipe: Recipe { seed, ..recipe.clone() }, source });
         }
-        self.runs.extend(runs);
-        Ok(())
+        Ok(runs)
     }
 
+    /// The cell that trains the weights that `cell` evaluates, or `None` if `cell` takes no other cell's weights.
     fn trainer_of(&self, cell: Cell) -> Result<Option<Cell>, String> {
-        let Some(trained) = &self.file.methods[cell.method].trained else { return Ok(None) };
-        let names = Vec::from_iter(self.file.data.iter().map(|each| each.name.as_str()));
-        let data = trained.on.as_ref().map_or(Ok(cell.data), |name| find("data set", name, &names))?;
-        Ok(Some(Cell { data, method: self.file.method(&trained.by)?, ..cell }))
+        let Some(trained) = &self.method(cell).trained else { return Ok(None) };
+        let data = match &trained.on {
+            Some(name) => self.file.data_index(name)?,
+            None => cell.data,
+        };
+        let method = self.file.method_index(&trained.by)?;
+        Ok(Some(Cell { data, model: cell.model, method }))
     }
-}
 
-impl Comparison {
-    fn method(&self, name: &str) -> Result<usize, String> {
-        find("method", name, &Vec::from_iter(self.methods.iter().map(|each| each.name.as_str())))
-    }
-}
-
-fn find(kind: &str, name: &str, names: &[&str]) -> Result<usize, String> {
-    let place = names.iter().position(|each| *each == name);
-    place.ok_or_else(|| format!("there is no {kind} {name:?}{}", suggestion(name, names.iter().copied())))
-}
-
-/// The comparison's recipe takes the place of the last one that the method's extends.
-fn overrides_of(method: &Method, context: &Context) -> Result<Vec<String>, DataError> {
-    let (mut layers, mut next) = (Vec::new(), method.recipe.as_ref().map(|path| context.folder.join(path)));
-    while let Some(path) = next {
-        if layers.len() > LONGEST_ANCESTRY {
-            return Err(DataError::in_file(&path, "extends goes in a circle, or over too many recipes"));
+    /// Everything that a cell changes in the comparison's recipe. A later override takes precedence.
+    fn overrides_of_cell(
+        &self,
+        cell: Cell,
+        trainer: Option<Cell>,
+        context: &Context,
+    ) -> Result<Vec<String>, DataError> {
+        let mut all = overrides::of_settings(&self.file.set, context.files_base);
+        all.extend(overrides::of_settings(&self.file.data[cell.data].set, context.files_base));
+        all.extend(overrides::of_settings(&self.file.models[cell.model].set, context.files_base));
+        all.extend_from_slice(context.command_line_overrides);
+        if let Some(trainer) = trainer {
+            // Weights are evaluated with the settings that they were trained with, unless the method changes those.
+            all.extend(overrides_of_method(self.method(trainer), context)?);
         }
-        let (settings, folder) = (read_toml::<Settings>(&path)?, path.parent().unwrap_or(context.folder));
-        let (parents, settings): (Settings, Settings) =
-            settings.into_iter().partition(|(key, _)| key.eq_ignore_ascii_case("extends"));
-        next = parents.values().find_map(|name| Some(folder.join(name.as_str()?)));
-        if next.is_some() || layers.is_empty() {
-            layers.insert(0, overrides(&settings, folder));
+        all.extend(overrides_of_method(self.method(cell), context)?);
+        Ok(all)
+    }
+
+    fn load_recipe(&self, overrides: &[String], purpose: Use, context: &Context) -> Result<Recipe, String> {
+        let path = context.recipes_base.join(&self.file.recipe);
+        let only_evaluates = matches!(purpose, Use::Evaluation);
+        let recipe = RecipeSource::Toml(&path).load(overrides, purpose).map_err(|cause| cause.to_string())?;
+        if !recipe.evaluates() {
+            return Err("nothing would be evaluated: set data.eval, and an eval.limit above 0".into());
+        }
+        if only_evaluates || recipe.final_version() == 0 {
+            return Ok(recipe.without_training());
+        }
+        Ok(recipe)
+    }
+
+    /// A cell's seeds. They are its method's, or else its trainer's, or else the comparison's, or else the recipe's.
+    fn seeds(&self, cell: Cell, trainer: Option<Cell>, recipe: &Recipe) -> Vec<u64> {
+        let of_method = self.method(cell).seeds.as_ref();
+        let of_trainer = trainer.and_then(|trainer| self.method(trainer).seeds.as_ref());
+        match of_method.or(of_trainer).or(self.file.seeds.as_ref()) {
+            Some(seeds) => seeds.clone(),
+            None => vec![recipe.seed],
         }
     }
-    Ok([layers.concat(), overrides(&method.set, context.files)].concat())
+
+    /// The index of the run in which `trainer` trains with `seed`.
+    fn training_run(&self, trainer: Cell, seed: u64) -> Result<usize, String> {
+        self.runs
+            .iter()
+            .position(|run| run.cell == trainer && run.recipe.seed == seed && run.recipe.final_version() > 0)
+            .ok_or_else(|| format!("the method that it takes its weights from trains nothing with seed {seed}"))
+    }
+
+    /// `DATA/MODEL/METHOD/seed-N`. An empty name adds no level.
+    fn run_folder(&self, cell: Cell, seed: u64) -> PathBuf {
+        let names = self.names(cell);
+        [slug(names.data), slug(names.model), slug(names.method), format!("seed-{seed}")].iter().collect()
+    }
 }
 
-/// Whether some run could have a value of it for each question.
-fn check_metric(metric: &str, runs: &[Run]) -> Result<(), String> {
-    let of_run = |Run { recipe, .. }: &Run| {
-        let of_searches = ["hit", "recall"].map(|name| format!("{name}_at_{}", recipe.retrieval.top_k));
-        let bertscore = recipe.eval.bertscore_model.as_ref().map(|_| "bertscore".to_owned());
-        Vec::from_iter(recipe.rewards.iter().map(Reward::metric).chain(of_searches).chain(bertscore))
+fn overrides_of_method(method: &Method, context: &Context) -> Result<Vec<String>, DataError> {
+    let mut all = match &method.recipe {
+        Some(recipe) => overrides::of_recipe(&context.recipes_base.join(recipe))?,
+        None => Vec::new(),
     };
-    let own = Vec::from_iter(runs.iter().flat_map(of_run));
-    let common = ["reward_mean", "f1", "exact_match", "mrr", "searches_mean", "well_formed_rate"];
-    let name = metric.split('@').next().unwrap_or_default();
-    if name == "bertscore" && !own.iter().any(|each| each == name) {
-        return Err("the metric bertscore needs eval.bertscore_model".into());
-    }
-    find("metric", name, &Vec::from_iter(own.iter().map(String::as_str).chain(common))).map(drop)
+    all.extend(overrides::of_settings(&method.set, context.files_base));
+    Ok(all)
 }
 
-fn check(file: &Comparison) -> Result<(), String> {
-    if file.methods.is_empty() || file.metrics.is_empty() {
-        return Err("it needs at least one method and one metric".into());
-    }
-    let mut seeds = file.methods.iter().flat_map(|method| &method.seeds).chain(&file.seeds);
-    if seeds.any(|seeds| seeds.is_empty() || HashSet::<&u64>::from_iter(seeds).len() < seeds.len()) {
-        return Err("a list of seeds is empty, or has one twice".into());
-    }
-    let [data, models] = [&file.data, &file.models].map(|list| Vec::from_iter(list.iter().map(|each| &each.name)));
-    for name in file.methods.iter().flat_map(|method| method.on.iter().flatten()) {
-        find("data set", name, &Vec::from_iter(data.iter().map(|name| name.as_str())))?;
-    }
-    for names in [data, models, file.methods.iter().map(|each| &each.name).collect()] {
-        let mut folders = HashSet::from([String::new()]);
-        if let Some(name) = names.iter().find(|name| !folders.insert(slug(name))) {
-            return Err(format!("the name {name:?} needs letters or digits that set it apart from the others"));
+/// Checks that each name given to `--only` belongs to a data set, a model or a method.
+fn require_known_names(names: &[String], cells: &[CellNames]) -> Result<(), Failure> {
+    let mut known: Vec<&str> = cells.iter().flat_map(|cell| [cell.data, cell.model, cell.method]).collect();
+    known.retain(|name| !name.is_empty());
+    for name in names {
+        if !known.contains(&name.as_str()) {
+            let hint = suggestion(name, known.iter().copied());
+            return Err(Failure::input(format!("--only {name}: nothing has that name{hint}")));
         }
     }
     Ok(())
-}
-
-/// A name as a folder's.
-fn slug(name: &str) -> String {
-    Vec::from_iter(name.to_lowercase().split(|c: char| !c.is_alphanumeric()).filter(|word| !word.is_empty())).join("-")
 }

@@ -1,94 +1,88 @@
-//! Runs' curves and trajectories, as one page that needs no network.
+//! Writes the report: runs' curves and trajectories, as one HTML page that needs no network.
+//!
+//! The page holds its data in compressed blocks, and draws itself with the scripts in this folder. The *overview* block
+//! has each run's settings and curves, and the numbers of the blocks that index its trajectories.
 
 mod groups;
 mod page;
+mod runs;
 
 use std::path::{Path, PathBuf};
 
 use forage_common::failure::Failure;
 use forage_common::output::write_file;
 use forage_core::recipe::Recipe;
-use forage_data::{DataError, read_text};
-use serde::Deserialize;
+use forage_core::reward::Reward;
 use serde_json::{Map, Value, json};
 
 use self::page::Page;
-use crate::read::{count_lines, for_each_line};
+use crate::jsonl::{count_lines, read_lines};
 
-const MANIFEST: &str = "manifest.json";
-/// Training's trajectories, and the held-out ones.
-const EPISODE_FILES: [&str; 2] = ["trajectories.jsonl", "responses.jsonl"];
+/// The default limit on the number of trajectories in a report.
 pub const MOST_TRAJECTORIES: u64 = 120_000;
-/// A comparison puts its runs four deep, and may itself lie in a folder of comparisons.
-const DEEPEST_RUN: usize = 8;
 
+const TRAINING_TRAJECTORIES: &str = "trajectories.jsonl";
+const HELD_OUT_TRAJECTORIES: &str = "responses.jsonl";
+
+/// Writes the report of the run in `folder` to that folder's report.html.
 pub fn write_into(folder: &Path) -> Result<(), Failure> {
     write(&[folder.to_owned()], &folder.join("report.html"), MOST_TRAJECTORIES)
 }
 
-pub fn write(folders: &[PathBuf], out: &Path, most: u64) -> Result<(), Failure> {
-    let mut runs = Vec::new();
-    for folder in folders {
-        match find_runs(folder, DEEPEST_RUN)? {
-            found if found.is_empty() => return Err(DataError::in_file(folder, "it holds no run").into()),
-            found => runs.extend(found),
-        }
+/// Writes one report of all the runs in or below `folders` to the file `out`.
+///
+/// If the runs have more than `max_trajectories`, the report keeps evenly spaced groups of them.
+pub fn write(folders: &[PathBuf], out: &Path, max_trajectories: u64) -> Result<(), Failure> {
+    let run_folders = runs::find_all(folders)?;
+    let names = runs::short_names(&run_folders);
+    let stride = group_stride(&run_folders, max_trajectories)?;
+
+    let mut page = Page::default();
+    let mut run_overviews = Vec::new();
+    for (folder, name) in run_folders.iter().zip(&names) {
+        run_overviews.push(add_run(&mut page, folder, name, stride)?);
     }
-    let files = runs.iter().flat_map(|run| EPISODE_FILES.map(|file| run.join(file)));
-    let total = files.map(|file| count_lines(&file)).sum::<Result<usize, _>>()?;
-    let (mut page, stride) = (Page::default(), total.div_ceil(most as usize).max(1));
-    let described = runs.iter().zip(names(&runs)).map(|(run, name)| describe(run, &name, stride, &mut page));
-    let overview = json!({"runs": described.collect::<Result<Vec<_>, _>>()?, "stride": stride});
-    write_file(out, page.finish(&overview)?.as_bytes())
+    let html = page.finish(&json!({"runs": run_overviews, "stride": stride}))?;
+    write_file(out, html.as_bytes())
 }
 
-fn find_runs(folder: &Path, depth: usize) -> Result<Vec<PathBuf>, DataError> {
-    if folder.join(MANIFEST).is_file() {
-        return Ok(vec![folder.to_owned()]);
+/// The smallest N for which keeping every Nth group leaves about `max_trajectories` or fewer.
+fn group_stride(run_folders: &[PathBuf], max_trajectories: u64) -> Result<usize, Failure> {
+    let mut total = 0;
+    for folder in run_folders {
+        total += count_lines(&folder.join(TRAINING_TRAJECTORIES))?;
+        total += count_lines(&folder.join(HELD_OUT_TRAJECTORIES))?;
     }
-    let entries = folder.read_dir().map_err(|cause| DataError::in_file(folder, cause))?;
-    let mut inner =
-        Vec::from_iter(entries.flatten().map(|entry| entry.path()).filter(|path| depth > 0 && path.is_dir()));
-    inner.sort();
-    Ok(inner.iter().map(|path| find_runs(path, depth - 1)).collect::<Result<Vec<_>, _>>()?.concat())
+    Ok(total.div_ceil(max_trajectories as usize).max(1))
 }
 
-/// Each path without what they all begin with.
-fn names(runs: &[PathBuf]) -> Vec<String> {
-    let runs = Vec::from_iter(runs.iter().map(|run| std::path::absolute(run).unwrap_or_else(|_| run.clone())));
-    let is_shared = |folder: &&Path| runs.iter().all(|run| run.starts_with(folder));
-    let shared = runs.first().and_then(|run| run.ancestors().skip(1).find(is_shared)).unwrap_or(Path::new(""));
-    runs.iter().map(|run| run.strip_prefix(shared).unwrap_or(run).display().to_string()).collect()
-}
-
-fn describe(run: &Path, name: &str, stride: usize, page: &mut Page) -> Result<Value, Failure> {
-    #[derive(Deserialize)]
-    struct Manifest {
-        recipe: Recipe,
-    }
-    let path = run.join(MANIFEST);
-    let Manifest { recipe } =
-        serde_json::from_str(&read_text(&path)?).map_err(|cause| DataError::in_file(&path, cause))?;
-    let lines = |file: &str| {
-        let mut lines = Vec::<Map<String, Value>>::new();
-        for_each_line(&run.join(file), |line| {
-            lines.push(line);
-            Ok(())
-        })
-        .map(|()| lines)
-    };
-    let [training, held_out] = EPISODE_FILES.map(|file| groups::pack(&run.join(file), stride, page));
+/// Adds a run's trajectories to the page, and returns the run's entry in the overview.
+fn add_run(page: &mut Page, folder: &Path, name: &str, stride: usize) -> Result<Value, Failure> {
+    let recipe = runs::read_recipe(folder)?;
+    let reward_parts: Vec<String> = recipe.rewards.iter().map(Reward::metric).collect();
+    let steps: Vec<Map<String, Value>> = read_lines(&folder.join("metrics.jsonl"))?;
+    let evals: Vec<Map<String, Value>> = read_lines(&folder.join("eval.jsonl"))?;
+    let training_index = groups::pack(&folder.join(TRAINING_TRAJECTORIES), stride, page)?;
+    let held_out_index = groups::pack(&folder.join(HELD_OUT_TRAJECTORIES), stride, page)?;
     Ok(json!({
         "name": name,
-        // A folder's path would tell a reader of the page more than they need.
-        "model": if recipe.model.name.starts_with('/') { recipe.model.name.rsplit('/').next() } else { Some(&*recipe.model.name) },
+        "model": model_label(&recipe),
         "algorithm": recipe.train.algorithm,
         "seed": recipe.seed,
         "tags": recipe.tags,
-        "parts": Vec::from_iter(recipe.rewards.iter().map(|term| term.metric())),
-        "steps": lines("metrics.jsonl")?,
-        "evals": lines("eval.jsonl")?,
-        "training": training?,
-        "held_out": held_out?,
+        "parts": reward_parts,
+        "steps": steps,
+        "evals": evals,
+        "training": training_index,
+        "held_out": held_out_index,
     }))
+}
+
+/// A model's hub id, or the last part of its absolute path. A report may be shared, so it leaves out local folders.
+fn model_label(recipe: &Recipe) -> &str {
+    let name = &recipe.model.name;
+    match name.rsplit_once('/') {
+        Some((_, last_part)) if name.starts_with('/') => last_part,
+        _ => name,
+    }
 }

@@ -1,7 +1,8 @@
-//! The report as a file. Its data is JSON, gzipped and in base64, so no one's text is ever read as markup.
+//! Assembles the report's HTML file from its frame, style, scripts and blocks of data.
+//!
+//! A block is JSON, gzipped and then in base64. No text from a data set or a model can therefore be read as markup.
 
-use std::fmt::Write as _;
-use std::io::Write;
+use std::io::{self, Write};
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -11,31 +12,50 @@ use forage_common::failure::Failure;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 
-const SCRIPT: &str =
-    concat!(include_str!("common.js"), include_str!("charts.js"), include_str!("browser.js"), include_str!("main.js"));
+const FRAME: &str = include_str!("page.html");
+const STYLE: &str = include_str!("page.css");
+/// The files form one script with one scope. Each file uses only the files before it.
+const SCRIPT: &str = concat!(
+    include_str!("common.js"),
+    include_str!("charts.js"),
+    include_str!("episodes.js"),
+    include_str!("browser.js"),
+    include_str!("main.js"),
+);
+const GZIP_LEVEL: u32 = 3;
 
+/// A report's page while its data is being added.
 #[derive(Default)]
 pub struct Page {
-    blocks: String,
-    count: usize,
+    /// An inert `<script>` element for each block so far.
+    blocks_html: String,
+    block_count: usize,
 }
 
 impl Page {
-    /// Returns the number by which the page's script unpacks it.
-    pub fn add(&mut self, data: &impl Serialize) -> Result<usize, Failure> {
-        let mut zipper = GzEncoder::new(Vec::new(), Compression::new(3));
-        zipper.write_all(&serde_json::to_vec(data).map_err(Failure::run)?).map_err(Failure::run)?;
-        let packed = BASE64_STANDARD.encode(zipper.finish().map_err(Failure::run)?);
-        let _ = writeln!(self.blocks, r#"<script type="text/plain" id="block-{}">{packed}</script>"#, self.count);
-        self.count += 1;
-        Ok(self.count - 1)
+    /// Adds a block of data, and returns the number by which the page's script can unpack it.
+    pub fn add_block(&mut self, data: &impl Serialize) -> Result<usize, Failure> {
+        let json = serde_json::to_vec(data).map_err(Failure::run)?;
+        let packed = BASE64_STANDARD.encode(gzip(&json).map_err(Failure::run)?);
+        let number = self.block_count;
+        self.blocks_html.push_str(&format!("<script type=\"text/plain\" id=\"block-{number}\">{packed}</script>\n"));
+        self.block_count += 1;
+        Ok(number)
     }
 
+    /// Adds the block that the script reads first, and returns the page's HTML.
     pub fn finish(mut self, overview: &impl Serialize) -> Result<String, Failure> {
-        let overview = self.add(overview)?;
-        let frame = include_str!("page.html")
-            .replace("{script_hash}", &BASE64_STANDARD.encode(Sha256::digest(SCRIPT)))
-            .replace("{style}", include_str!("page.css"));
-        Ok(format!("{frame}{}<script data-overview=\"{overview}\">{SCRIPT}</script>\n", self.blocks))
+        let overview_block = self.add_block(overview)?;
+        // The page's Content-Security-Policy allows only the script that has this hash.
+        let script_hash = BASE64_STANDARD.encode(Sha256::digest(SCRIPT));
+        let frame = FRAME.replace("{script_hash}", &script_hash).replace("{style}", STYLE);
+        let blocks = self.blocks_html;
+        Ok(format!("{frame}{blocks}<script data-overview=\"{overview_block}\">{SCRIPT}</script>\n"))
     }
+}
+
+fn gzip(bytes: &[u8]) -> io::Result<Vec<u8>> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::new(GZIP_LEVEL));
+    encoder.write_all(bytes)?;
+    encoder.finish()
 }
