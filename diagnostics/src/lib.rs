@@ -2,7 +2,11 @@
 
 pub mod bench;
 pub mod check;
+pub mod gpu;
 pub mod machine;
 mod memory;
 pub mod plan;
-mod stage;
+mod remedy;
+mod roles;
+mod test_model;
+mod units;

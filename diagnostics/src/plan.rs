@@ -1,142 +1,141 @@
-//! Whether each role of a recipe fits, and what would make it fit.
+//! Whether each role of a recipe fits in memory, and what would make it fit.
 
 use std::collections::BTreeMap;
 
 use forage_common::failure::Failure;
-use forage_core::recipe::{Dtype, JudgeBackend, Recipe, Tuning};
+use forage_core::recipe::{JudgeBackend, Recipe};
 use forage_model::decoder::{DecoderConfig, known_config};
 use forage_model::hub::ModelFolder;
 use serde::Serialize;
 
-use super::memory::{self, Need, Policy};
-use crate::stage::Stage;
+use crate::memory::{self, Need};
+use crate::remedy::{Remedy, Setup};
+use crate::test_model::TestModel;
+use crate::units::{GB, gigabytes_rounded_up};
 
-const GB: f64 = 1e9;
-/// An allocator cannot use all of a card.
-const USABLE: f64 = 0.95;
+/// The share of a card's memory that an allocator can use.
+const USABLE_SHARE: f64 = 0.95;
+/// How often a remedy is applied on top of itself before it is given up.
+const MAX_REPEATS: usize = 4;
 
-/// In gigabytes.
+/// The memory that each process may use.
 #[derive(Clone, Copy)]
-pub struct Room {
-    pub card: f64,
-    /// `None` when planning for other machines.
-    pub host: Option<f64>,
+pub struct Capacity {
+    pub card_gb: f64,
+    /// `None` when planning for other machines, whose host memory is unknown.
+    pub host_gb: Option<f64>,
 }
 
+/// What each process of one role needs.
 #[derive(Serialize)]
-pub struct Line {
+pub struct RolePlan {
     pub role: &'static str,
     pub processes: usize,
     pub gpu_gb: f64,
     pub host_gb: f64,
     pub scratch_disk_gb: f64,
     pub fits: bool,
-    /// Each of these is enough by itself.
+    /// Changes that would make the role fit. Each of them is enough by itself.
     pub remedies: Vec<String>,
 }
 
+/// Plans the roles of a recipe from the configs of its models. It loads no weights.
 pub struct Planner {
+    /// The config of each model, by the name that the recipe gives it.
     configs: BTreeMap<String, DecoderConfig>,
-    room: Room,
-}
-
-/// A change to a recipe and to the number of ranks, which names itself.
-type Remedy = fn(&mut Recipe, &mut usize) -> String;
-
-const REMEDIES: [Remedy; 7] = [
-    |_, ranks| {
-        *ranks *= 2;
-        format!("run {ranks} ranks")
-    },
-    |recipe, _| {
-        recipe.learner.offload = recipe.tunes_fully();
-        "set learner.offload = true".into()
-    },
-    |recipe, _| {
-        (recipe.learner.activations_mb, recipe.learner.micro_batch_tokens) =
-            (recipe.learner.activations_mb / 2, recipe.learner.micro_batch_tokens.div_ceil(2));
-        let learner = &recipe.learner;
-        format!(
-            "set learner.activations_mb = {} and learner.micro_batch_tokens = {}",
-            learner.activations_mb, learner.micro_batch_tokens
-        )
-    },
-    |recipe, _| format!("set actor.kv_cache_mb = {}", halve(&mut recipe.actor.kv_cache_mb)),
-    |recipe, _| format!("set judge.kv_cache_mb = {}", halve(&mut recipe.judge.kv_cache_mb)),
-    |recipe, _| {
-        (recipe.model.dtype, recipe.judge.dtype) = (Dtype::Bf16, Dtype::Bf16);
-        "set the dtype to \"bf16\"".into()
-    },
-    |recipe, _| {
-        (recipe.train.tuning, recipe.learner.offload) = (Tuning::Lora, false);
-        "set train.tuning = \"lora\"".into()
-    },
-];
-/// How often a remedy is repeated before it is given up.
-const MOST_DOSES: usize = 4;
-
-fn halve(value: &mut usize) -> usize {
-    *value = value.div_ceil(2);
-    *value
-}
-
-async fn config_of(name: &str, revision: &str) -> Result<DecoderConfig, Failure> {
-    match known_config(name) {
-        Some(config) => Ok(Stage::of_shape(config)?.config),
-        None => Ok(DecoderConfig::load(&ModelFolder::find_settings(name, revision).await?)?),
-    }
+    capacity: Capacity,
 }
 
 impl Planner {
-    pub async fn new(recipe: &Recipe, room: Room) -> Result<Self, Failure> {
-        let judges = recipe.judges().filter(|(_, judge)| judge.backend == JudgeBackend::Model);
+    /// Finds the configs of the recipe's judges and policy.
+    pub async fn new(recipe: &Recipe, capacity: Capacity) -> Result<Self, Failure> {
         let mut configs = BTreeMap::new();
-        for (name, revision) in
-            judges.map(|(_, judge)| (&judge.model, "main")).chain([(&recipe.model.name, &*recipe.model.revision)])
-        {
-            configs.insert(name.clone(), config_of(name, revision).await?);
+        for (_, judge) in recipe.judges() {
+            if judge.backend == JudgeBackend::Model {
+                configs.insert(judge.model.clone(), find_config(&judge.model, "main").await?);
+            }
         }
-        Ok(Self { configs, room })
+        let policy = &recipe.model;
+        configs.insert(policy.name.clone(), find_config(&policy.name, &policy.revision).await?);
+        Ok(Self { configs, capacity })
     }
 
-    fn needs(&self, recipe: &Recipe, ranks: usize) -> Vec<(&'static str, Need)> {
-        let policy = Policy::new(recipe, &self.configs[&recipe.model.name]);
-        let mut needs = vec![("actor", policy.actor()), ("learner", policy.learner(ranks))];
-        needs.extend(recipe.retrieval.needs_encoder().then(|| ("retriever", Need::encoder(&recipe.retrieval.device))));
-        needs.extend(recipe.judges().filter_map(|(role, judge)| match judge.backend {
-            JudgeBackend::Model => Some((role, memory::judge(recipe, judge, &self.configs[&judge.model]))),
-            JudgeBackend::Similarity => Some((role, Need::encoder(&judge.device))),
-            JudgeBackend::Openai => None,
-        }));
+    /// The roles of a cluster, whose learner has `ranks` processes.
+    pub fn roles(&self, recipe: &Recipe, ranks: usize) -> Vec<RolePlan> {
+        let setup = Setup { recipe: recipe.clone(), ranks };
+        let mut plans = Vec::new();
+        for (role, need) in self.needs(&setup) {
+            let processes = if role == "learner" { ranks } else { 1 };
+            let mut plan = self.role_plan(role, processes, need);
+            if !plan.fits {
+                plan.remedies =
+                    Remedy::ALL.iter().filter_map(|&remedy| self.try_remedy(remedy, role, &setup)).collect();
+            }
+            plans.push(plan);
+        }
+        plans
+    }
+
+    /// The actor and the learner in one process, as under `forage train`.
+    pub fn embedded(&self, recipe: &Recipe) -> RolePlan {
+        self.role_plan("train", 1, memory::embedded(recipe, &self.configs[&recipe.model.name]))
+    }
+
+    /// Each role's name and what it needs.
+    fn needs(&self, setup: &Setup) -> Vec<(&'static str, Need)> {
+        let recipe = &setup.recipe;
+        let policy = &self.configs[&recipe.model.name];
+        let mut needs =
+            vec![("actor", memory::actor(recipe, policy)), ("learner", memory::learner(recipe, policy, setup.ranks))];
+        if recipe.retrieval.needs_encoder() {
+            needs.push(("retriever", memory::encoder(&recipe.retrieval.device)));
+        }
+        for (role, judge) in recipe.judges() {
+            match judge.backend {
+                JudgeBackend::Model => needs.push((role, memory::judge(recipe, judge, &self.configs[&judge.model]))),
+                JudgeBackend::Similarity => needs.push((role, memory::encoder(&judge.device))),
+                JudgeBackend::Openai => {}
+            }
+        }
         needs
     }
 
+    /// Repeats the remedy until the role fits, and returns the advice that got it there.
+    fn try_remedy(&self, remedy: Remedy, role: &str, setup: &Setup) -> Option<String> {
+        let mut changed = setup.clone();
+        for _ in 0..MAX_REPEATS {
+            let advice = remedy.apply(&mut changed);
+            if self.needs(&changed).into_iter().any(|(name, need)| name == role && self.fits(need)) {
+                return Some(advice);
+            }
+        }
+        None
+    }
+
     fn fits(&self, need: Need) -> bool {
-        need.gpu <= USABLE * self.room.card * GB && self.room.host.is_none_or(|host| need.host <= host * GB)
+        let fits_card = need.gpu <= USABLE_SHARE * self.capacity.card_gb * GB;
+        let fits_host = self.capacity.host_gb.is_none_or(|host_gb| need.host <= host_gb * GB);
+        fits_card && fits_host
     }
 
-    fn line(&self, role: &'static str, processes: usize, need: Need, remedies: Vec<String>) -> Line {
-        let [gpu_gb, host_gb, scratch_disk_gb] =
-            [need.gpu, need.host, need.disk].map(|bytes| (bytes / GB * 10.0).ceil() / 10.0);
-        Line { role, processes, gpu_gb, host_gb, scratch_disk_gb, fits: self.fits(need), remedies }
+    fn role_plan(&self, role: &'static str, processes: usize, need: Need) -> RolePlan {
+        RolePlan {
+            role,
+            processes,
+            gpu_gb: gigabytes_rounded_up(need.gpu),
+            host_gb: gigabytes_rounded_up(need.host),
+            scratch_disk_gb: gigabytes_rounded_up(need.disk),
+            fits: self.fits(need),
+            remedies: Vec::new(),
+        }
     }
+}
 
-    pub fn roles(&self, recipe: &Recipe, ranks: usize) -> Vec<Line> {
-        let line = |(index, (role, need)): (usize, (&'static str, Need))| {
-            let works = |remedy: &Remedy| {
-                let (mut recipe, mut ranks) = (recipe.clone(), ranks);
-                (0..MOST_DOSES).find_map(|_| {
-                    Some(remedy(&mut recipe, &mut ranks)).filter(|_| self.fits(self.needs(&recipe, ranks)[index].1))
-                })
-            };
-            let remedies = REMEDIES.iter().filter(|_| !self.fits(need)).filter_map(works).collect();
-            self.line(role, if role == "learner" { ranks } else { 1 }, need, remedies)
-        };
-        self.needs(recipe, ranks).into_iter().enumerate().map(line).collect()
+/// A well-known model's config needs no hub.
+async fn find_config(name: &str, revision: &str) -> Result<DecoderConfig, Failure> {
+    if let Some(config) = known_config(name) {
+        return Ok(TestModel::of_shape(config)?.config);
     }
-
-    /// The actor and the learner under `forage train`.
-    pub fn embedded(&self, recipe: &Recipe) -> Line {
-        self.line("train", 1, Policy::new(recipe, &self.configs[&recipe.model.name]).embedded(), Vec::new())
-    }
+    let folder = ModelFolder::find_settings(name, revision).await?;
+    Ok(DecoderConfig::load(&folder)?)
 }

@@ -6,6 +6,7 @@ mod critic;
 mod dealer;
 pub mod head;
 pub mod loss;
+pub mod memory;
 mod metrics;
 pub mod optimizer;
 pub mod pack;

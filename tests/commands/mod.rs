@@ -9,6 +9,7 @@ mod data;
 mod doctor;
 mod export;
 mod full;
+mod gpu_requirements;
 mod init;
 mod resume;
 mod score;

@@ -1,14 +1,18 @@
 //! Measures speed and memory on generated input.
 
 mod coordinator;
-mod inference;
+mod decode;
+mod judge;
 mod measuring;
 mod reader;
 mod search;
+mod simulated_workers;
 mod subject;
 mod training;
 mod words;
 mod workload;
+
+use std::path::Path;
 
 use forage_common::failure::Failure;
 use forage_common::progress::Progress;
@@ -41,23 +45,33 @@ pub struct Arguments {
 
 /// Runs the workload, and returns its figures as a JSON object.
 pub async fn measure(arguments: &Arguments, progress: &Progress) -> Result<Value, Failure> {
-    let (scratch, at_start) = (tempfile::tempdir().map_err(Failure::run)?, peak_memory_mb());
-    let size = |default: u32| arguments.size.unwrap_or(default) as usize;
+    let scratch = tempfile::tempdir().map_err(Failure::run)?;
+    let start_memory_mb = peak_memory_mb();
     progress.status("measuring");
-    let mut figures = match arguments.workload {
-        workload @ (Workload::SharedPrompt | Workload::Search | Workload::Ppo) => {
-            training::measure(&Subject::new(&arguments.subject).await?, workload, scratch.path(), progress).await?
-        }
-        Workload::Judge => inference::judge(&Subject::new(&arguments.subject).await?).await?,
-        Workload::Decode => inference::decode(&Subject::new(&arguments.subject).await?).await?,
-        Workload::Reader => reader::measure(scratch.path(), size(1000))?,
-        Workload::Bm25 => search::bm25(scratch.path(), size(1_000_000)).await?,
-        Workload::Dense => search::dense(scratch.path(), size(200_000), arguments.precision)?,
-        Workload::Coordinator => {
-            coordinator::measure(scratch.path(), arguments.redis.as_deref().unwrap_or_default(), size(60)).await?
-        }
-    };
-    (figures["start_memory_mb"], figures["peak_memory_mb"]) = (json!(at_start), json!(peak_memory_mb()));
+    let mut figures = run_workload(arguments, scratch.path(), progress).await?;
+    figures["start_memory_mb"] = json!(start_memory_mb);
+    figures["peak_memory_mb"] = json!(peak_memory_mb());
     progress.finish();
     Ok(figures)
+}
+
+async fn run_workload(arguments: &Arguments, scratch: &Path, progress: &Progress) -> Result<Value, Failure> {
+    let size_or = |default: u32| arguments.size.unwrap_or(default) as usize;
+    let subject = || Subject::new(&arguments.subject);
+    match arguments.workload {
+        Workload::SharedPrompt => {
+            training::measure(&subject().await?, training::SHARED_PROMPT, scratch, progress).await
+        }
+        Workload::Search => training::measure(&subject().await?, training::SEARCH, scratch, progress).await,
+        Workload::Ppo => training::measure(&subject().await?, training::PPO, scratch, progress).await,
+        Workload::Judge => judge::measure(&subject().await?).await,
+        Workload::Decode => decode::measure(&subject().await?).await,
+        Workload::Reader => reader::measure(scratch, size_or(1000)),
+        Workload::Bm25 => search::bm25(scratch, size_or(1_000_000)).await,
+        Workload::Dense => search::dense(scratch, size_or(200_000), arguments.precision),
+        Workload::Coordinator => {
+            let redis_url = arguments.redis.as_deref().unwrap_or_default();
+            coordinator::measure(scratch, redis_url, size_or(60)).await
+        }
+    }
 }

@@ -1,4 +1,4 @@
-//! Building and searching the indexes on disk.
+//! The `bm25` and `dense` workloads: each builds an index on disk and searches it.
 
 use std::path::Path;
 use std::time::Instant;
@@ -13,43 +13,39 @@ use forage_proto::v1::{self, SearchRequest};
 use forage_retriever_svc::disk::{BuildSettings, Builder, DiskIndex, Shard};
 use forage_retriever_svc::graph::{Graph, Precision};
 use forage_retriever_svc::{Corpus, Method, Retriever};
-use forage_service::client;
-use forage_service::server::Server;
+use forage_rpc::client;
+use forage_rpc::server::Server;
 use forage_standalone::index::PART_PASSAGES;
 use rand::Rng;
 use serde_json::{Value, json};
 
-use super::measuring::{percentile, timed};
+use super::measuring::{median, percentile, timed};
 use super::words::Words;
 
-/// As in the Wikipedia corpora that the papers search.
+/// The length of a passage in the Wikipedia corpora that the papers search.
 const PASSAGE_WORDS: usize = 100;
-const QUERIES: usize = 1000;
-/// e5-small-v2's.
+const BM25_QUERIES: usize = 1000;
+const DENSE_QUERIES: usize = 500;
+/// The size of an embedding of e5-small-v2.
 const DIMENSIONS: usize = 384;
-const CLUSTER_SIZE: usize = 200;
+const VECTORS_PER_CLUSTER: usize = 200;
+/// Recall is measured on this many nearest neighbours.
 const RECALL_DEPTH: usize = 10;
 
+/// Builds a BM25 index, and times queries of 4 to 14 words over gRPC.
 pub async fn bm25(folder: &Path, passages: usize) -> Result<Value, Failure> {
-    let settings = BuildSettings {
-        method: Method::Bm25,
-        precision: Precision::F16,
-        part_passages: PART_PASSAGES,
-        shard: Shard::WHOLE,
-    };
-    let (mut builder, mut words) =
-        (Builder::open(folder, String::new(), passages as u64, settings)?, Words::new("corpus"));
-    let push = |id: usize| builder.push(Passage { id: id.to_string(), text: words.text(PASSAGE_WORDS) }).map(drop);
-    let (built, build_seconds) = timed(|| (0..passages).try_for_each(push));
-    built?;
-
-    let retriever = Retriever::new(Method::Bm25, Some(Corpus::Disk(DiskIndex::open(folder, Method::Bm25)?)), 0);
+    let build_seconds = build_bm25(folder, passages)?;
+    let index = DiskIndex::open(folder, Method::Bm25)?;
+    let retriever = Retriever::new(Method::Bm25, Some(Corpus::Disk(index)), 0);
     let server = Server::on_loopback(retriever.into_server()).await?;
-    let (mut client, mut words) = (client::retriever(server.pool()), Words::new("queries"));
-    let (mut milliseconds, mut hits) = (Vec::new(), 0);
-    for length in (4..=14).cycle().take(QUERIES) {
+    let mut client = client::retriever(server.pool());
+
+    let mut words = Words::new("queries");
+    let mut milliseconds = Vec::new();
+    let mut hits = 0;
+    for query_words in (4..=14).cycle().take(BM25_QUERIES) {
         let request = SearchRequest {
-            query: words.text(length),
+            query: words.text(query_words),
             top_k: 3,
             job_id: String::new(),
             scope: Some(Scope::Corpus(v1::Corpus {})),
@@ -61,62 +57,96 @@ pub async fn bm25(folder: &Path, passages: usize) -> Result<Value, Failure> {
     Ok(json!({
         "passages": passages,
         "build_seconds": build_seconds,
-        "disk_mb": size_on_disk(folder).map_err(Failure::run)? / 1_000_000,
-        "hits_per_query": hits as f64 / QUERIES as f64,
-        "median_ms": percentile(&mut milliseconds, 0.5),
-        "p99_ms": percentile(&mut milliseconds, 0.99),
+        "disk_mb": bytes_on_disk(folder).map_err(Failure::run)? / 1_000_000,
+        "hits_per_query": hits as f64 / BM25_QUERIES as f64,
+        "median_ms": median(milliseconds.iter().copied()),
+        "p99_ms": percentile(milliseconds, 0.99),
     }))
 }
 
-pub fn dense(folder: &Path, vectors: usize, precision: Precision) -> Result<Value, Failure> {
-    let (path, clusters) = (folder.join("graph"), vectors.div_ceil(CLUSTER_SIZE));
-    let stored = |row: usize| clustered("passage", row, clusters);
-    let (length, build_seconds) = timed(|| Graph::build(&path, vectors, precision, |row| Ok(stored(row).0)));
-    let graph = Graph::open(&path, length?)?;
+/// Returns the seconds that the build took.
+fn build_bm25(folder: &Path, passages: usize) -> Result<f64, Failure> {
+    let settings = BuildSettings {
+        method: Method::Bm25,
+        precision: Precision::F16,
+        part_passages: PART_PASSAGES,
+        shard: Shard::WHOLE,
+    };
+    let mut builder = Builder::open(folder, String::new(), passages as u64, settings)?;
+    let mut words = Words::new("corpus");
+    let started = Instant::now();
+    for id in 0..passages {
+        builder.push(Passage { id: id.to_string(), text: words.text(PASSAGE_WORDS) })?;
+    }
+    Ok(started.elapsed().as_secs_f64())
+}
 
-    let queries: Vec<Embedding> = (0..QUERIES / 2).map(|row| clustered("query", row, clusters)).collect();
-    let (mut milliseconds, mut found) = (Vec::new(), 0);
-    for (query, exact) in queries.iter().zip(exact_search(&queries, (0..vectors).map(stored))) {
-        let (nearest, seconds) = timed(|| graph.search(&query.0, RECALL_DEPTH));
-        found += nearest?.iter().filter(|(row, _)| exact.iter().any(|(best, _)| best == row)).count();
+/// Builds a graph index of random vectors, and compares its results with those of exact search.
+pub fn dense(folder: &Path, vectors: usize, precision: Precision) -> Result<Value, Failure> {
+    let path = folder.join("graph");
+    let clusters = vectors.div_ceil(VECTORS_PER_CLUSTER);
+    let passage_vector = |row: usize| clustered_vector("passage", row, clusters);
+    let (built, build_seconds) = timed(|| Graph::build(&path, vectors, precision, |row| Ok(passage_vector(row).0)));
+    let graph = Graph::open(&path, built?)?;
+
+    let queries: Vec<Embedding> = (0..DENSE_QUERIES).map(|row| clustered_vector("query", row, clusters)).collect();
+    let exact_results = exact_search(&queries, (0..vectors).map(passage_vector));
+    let mut milliseconds = Vec::new();
+    let mut recalled = 0;
+    for (query, exact) in queries.iter().zip(exact_results) {
+        let (found, seconds) = timed(|| graph.search(&query.0, RECALL_DEPTH));
         milliseconds.push(1e3 * seconds);
+        for (row, _score) in found? {
+            if exact.iter().any(|neighbour| neighbour.row == row) {
+                recalled += 1;
+            }
+        }
     }
     Ok(json!({
         "vectors": vectors,
         "precision": precision,
         "build_seconds": build_seconds,
-        "disk_mb": size_on_disk(folder).map_err(Failure::run)? / 1_000_000,
-        "recall_at_10": found as f64 / (queries.len() * RECALL_DEPTH.min(vectors)) as f64,
-        "median_ms": percentile(&mut milliseconds, 0.5),
-        "p99_ms": percentile(&mut milliseconds, 0.99),
+        "disk_mb": bytes_on_disk(folder).map_err(Failure::run)? / 1_000_000,
+        "recall_at_10": f64::from(recalled) / (queries.len() * RECALL_DEPTH.min(vectors)) as f64,
+        "median_ms": median(milliseconds.iter().copied()),
+        "p99_ms": percentile(milliseconds, 0.99),
     }))
 }
 
-/// A unit vector: its cluster's centre, plus noise as long as the centre.
-fn clustered(kind: &str, row: usize, clusters: usize) -> Embedding {
-    let mut own = Seed::new(1).with(kind).at(row as u64).rng();
-    let mut centre = Seed::new(1).with("centre").at(own.random_range(0..clusters as u64)).rng();
-    let vector = Embedding((0..DIMENSIONS).map(|_| centre.random::<f32>() + own.random::<f32>() - 1.0).collect());
+/// A unit vector in the direction of a cluster's centre plus noise as long as the centre. Its arguments determine it.
+fn clustered_vector(kind: &str, row: usize, clusters: usize) -> Embedding {
+    let mut noise_rng = Seed::new(1).with(kind).at(row as u64).rng();
+    let cluster = noise_rng.random_range(0..clusters as u64);
+    let mut centre_rng = Seed::new(1).with("centre").at(cluster).rng();
+    let values = (0..DIMENSIONS).map(|_| centre_rng.random::<f32>() + noise_rng.random::<f32>() - 1.0);
+    let vector = Embedding(values.collect());
     let length = vector.dot(&vector).sqrt();
     Embedding(vector.0.into_iter().map(|value| value / length).collect())
 }
 
-/// Each query's best rows, without holding the vectors.
-fn exact_search(queries: &[Embedding], vectors: impl Iterator<Item = Embedding>) -> Vec<Vec<(usize, f32)>> {
-    let mut all: Vec<Vec<(usize, f32)>> = vec![Vec::new(); queries.len()];
-    for (row, vector) in vectors.enumerate() {
-        for (query, best) in queries.iter().zip(&mut all) {
-            let score = query.dot(&vector);
-            best.insert(best.partition_point(|&(_, other)| other >= score), (row, score));
-            best.truncate(RECALL_DEPTH);
-        }
-    }
-    all
+#[derive(Clone, Copy)]
+struct Neighbour {
+    row: usize,
+    score: f32,
 }
 
-fn size_on_disk(path: &Path) -> io::Result<u64> {
+/// Each query's nearest neighbours, best first. It holds one vector at a time, so it adds nothing to the peak memory.
+fn exact_search(queries: &[Embedding], vectors: impl Iterator<Item = Embedding>) -> Vec<Vec<Neighbour>> {
+    let mut results: Vec<Vec<Neighbour>> = vec![Vec::new(); queries.len()];
+    for (row, vector) in vectors.enumerate() {
+        for (query, nearest) in queries.iter().zip(&mut results) {
+            let score = query.dot(&vector);
+            let rank = nearest.partition_point(|neighbour| neighbour.score >= score);
+            nearest.insert(rank, Neighbour { row, score });
+            nearest.truncate(RECALL_DEPTH);
+        }
+    }
+    results
+}
+
+fn bytes_on_disk(path: &Path) -> io::Result<u64> {
     if path.is_dir() {
-        fs::read_dir(path)?.map(|entry| size_on_disk(&entry?.path())).sum()
+        fs::read_dir(path)?.map(|entry| bytes_on_disk(&entry?.path())).sum()
     } else {
         Ok(path.metadata()?.len())
     }

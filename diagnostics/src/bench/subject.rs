@@ -1,15 +1,19 @@
-//! The model that a workload runs, and how.
+//! The model that a workload measures, and the flags that say how to run it.
+
+use std::time::Instant;
 
 use forage_common::failure::Failure;
 use forage_core::recipe::{Recipe, Use};
 use forage_data::RecipeSource;
+use forage_model::engine::Load;
 use forage_model::hub::CONFIG;
 use forage_model::peak::matmul_peak;
 use forage_model::placement::{Placement, kind_of};
 use forage_model::{ModelError, thread};
 use serde_json::Value;
 
-use crate::stage::Stage;
+use super::measuring::{EngineWork, median};
+use crate::test_model::TestModel;
 
 #[derive(clap::Args)]
 #[group(id = "model-workloads")]
@@ -38,63 +42,105 @@ pub struct Arguments {
     pub judge_delay: u64,
 }
 
+/// The subject of a measurement: a model, with the user's flags.
 pub struct Subject<'a> {
     pub arguments: &'a Arguments,
-    pub stage: Stage,
+    pub model: TestModel,
+}
+
+/// One step of a workload that runs an engine.
+#[derive(Clone, Copy)]
+pub struct TimedStep {
+    pub seconds: f64,
+    pub engine: EngineWork,
 }
 
 impl<'a> Subject<'a> {
     pub async fn new(arguments: &'a Arguments) -> Result<Self, Failure> {
         forage_model::shim::keep_freed_memory();
-        let stage = if arguments.random_weights {
-            Stage::random(&arguments.model).await
+        let model = if arguments.random_weights {
+            TestModel::with_random_weights(&arguments.model).await?
         } else {
-            Stage::real(&arguments.model).await
+            TestModel::with_real_weights(&arguments.model).await?
         };
-        Ok(Self { arguments, stage: stage? })
+        Ok(Self { arguments, model })
     }
 
+    /// `--prompt-tokens`, or else the workload's own length.
     pub fn prompt_tokens(&self, default: u32) -> usize {
         self.arguments.prompt_tokens.unwrap_or(default) as usize
     }
 
+    /// The steps to warm up with and the timed steps together.
+    pub fn all_steps(&self) -> u32 {
+        self.arguments.warm_up + self.arguments.steps
+    }
+
     /// The workload's recipe, with the model and the user's overrides.
     pub fn recipe(&self, mut recipe: Value) -> Result<Recipe, Failure> {
-        recipe["model"]["name"] = self.stage.name().into();
+        recipe["model"]["name"] = self.model.name().into();
         Ok(RecipeSource::Text(&recipe.to_string()).load(&self.arguments.set, Use::Settings)?)
     }
 
-    pub fn sets(&self, key: &str) -> bool {
-        self.arguments.set.iter().any(|setting| setting.split('=').next().map(str::trim) == Some(key))
+    /// Gives a recipe's `field` the workload's value, unless the user has set its `key`.
+    pub fn set_default(&self, key: &str, field: &mut usize, value: usize) {
+        let sets_key = |setting: &String| setting.split('=').next().map(str::trim) == Some(key);
+        if !self.arguments.set.iter().any(sets_key) {
+            *field = value;
+        }
     }
 
+    /// The size of a KV cache that holds this many tokens.
     pub fn kv_cache_mb(&self, recipe: &Recipe, tokens: usize) -> usize {
-        let per_gibibyte = self.stage.config.kv_slots(1024, kind_of(recipe.model.dtype));
-        (1024 * tokens).div_ceil(per_gibibyte.max(1)) + 1
+        let tokens_per_gibibyte = self.model.config.kv_slots(1024, kind_of(recipe.model.dtype));
+        (1024 * tokens).div_ceil(tokens_per_gibibyte.max(1)) + 1
     }
 
-    /// The products with the model's matrices, for these many tokens through the layers and through the head.
-    pub fn flops(&self, through_layers: f64, through_head: f64) -> f64 {
-        let config = &self.stage.config;
-        let layers: usize = config.unit_sizes()[..config.layers].iter().sum();
-        2.0 * (layers as f64 * through_layers + (config.vocabulary * config.hidden) as f64 * through_head)
+    /// Warms up and then times `step`. It returns the median seconds, with the work of the step nearest to them.
+    pub async fn median_step(&self, mut step: impl AsyncFnMut() -> Result<(), Failure>) -> Result<TimedStep, Failure> {
+        for _ in 0..self.arguments.warm_up {
+            step().await?;
+        }
+        let mut steps = Vec::new();
+        for _ in 0..self.arguments.steps {
+            let started = Instant::now();
+            let before = Load::now();
+            step().await?;
+            steps.push(TimedStep { seconds: started.elapsed().as_secs_f64(), engine: EngineWork::since(before) });
+        }
+        let seconds = median(steps.iter().map(|step| step.seconds));
+        let distance = |step: &TimedStep| (step.seconds - seconds).abs();
+        steps.sort_by(|first, second| distance(first).total_cmp(&distance(second)));
+        Ok(TimedStep { seconds, engine: steps[0].engine })
     }
 
-    /// Adds how close `flops` in `seconds` come to the device's best.
+    /// The floating-point operations of the matrix products, for these tokens through the layers and through the head.
+    pub fn flops(&self, layer_tokens: f64, head_tokens: f64) -> f64 {
+        let config = &self.model.config;
+        let layer_parameters: usize = config.unit_sizes()[..config.layers].iter().sum();
+        let head_parameters = config.vocabulary * config.hidden;
+        2.0 * (layer_parameters as f64 * layer_tokens + head_parameters as f64 * head_tokens)
+    }
+
+    /// The model's `config.json`, from which a peer can build the same shape.
+    pub fn model_config(&self) -> Result<Value, Failure> {
+        Ok(self.model.folder.json(CONFIG)?)
+    }
+
+    /// Adds to `figures` how close the workload came to the device's fastest matrix product.
     pub async fn compare_with_peak(
         &self,
         recipe: &Recipe,
-        flops: f64,
-        seconds: f64,
+        flops_per_second: f64,
         figures: &mut Value,
     ) -> Result<(), Failure> {
         let placement = Placement::of(&recipe.model)?;
-        let peak =
-            thread::run("peak", recipe.model.threads, move || Ok::<_, ModelError>(matmul_peak(placement))).await?;
-        (figures["gflops"], figures["peak_gflops"]) = ((flops / seconds / 1e9).into(), (peak / 1e9).into());
-        // For a peer that is to build the same shape.
-        figures["model_config"] = self.stage.folder.json(CONFIG)?;
-        figures["share_of_peak"] = (flops / seconds / peak).into();
+        let measure_peak = move || Ok::<_, ModelError>(matmul_peak(placement));
+        let peak = thread::run("peak", recipe.model.threads, measure_peak).await?;
+        figures["gflops"] = (flops_per_second / 1e9).into();
+        figures["peak_gflops"] = (peak / 1e9).into();
+        figures["model_config"] = self.model_config()?;
+        figures["share_of_peak"] = (flops_per_second / peak).into();
         Ok(())
     }
 }

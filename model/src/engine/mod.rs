@@ -7,6 +7,7 @@ mod batcher;
 mod cache;
 mod handle;
 mod load;
+pub mod memory;
 mod policy;
 mod request;
 mod scheduler;
