@@ -40,7 +40,8 @@ def rows(name: str, peer: dict[str, Any], own: dict[str, Any]) -> list[str]:
         return [
             cells.format(name, key.split("_")[-1], peer[key], own[key], own[key] / peer[key], memory) for key in rates
         ]
-    theirs, ours = peer["seconds_per_step"], own["seconds_per_step"]
+    theirs = peer["seconds_per_step"]
+    ours = own["seconds_per_step"]
     return [f"| {name} | {theirs:.1f} s | {ours:.1f} s | {theirs / ours:.2f} | {memory}"]
 
 
@@ -51,7 +52,8 @@ def main() -> None:
     arguments = parser.parse_args()
     table = ["| workload | peer | Forage | ratio | peer's memory | Forage's |", "| --- " * 6 + "|"]
     for workload in arguments.workloads:
-        common, (program, *settings) = ["--workload", workload, "--steps", arguments.steps], PEERS[workload]
+        common = ["--workload", workload, "--steps", arguments.steps]
+        program, *settings = PEERS[workload]
         peer = measure([sys.executable, "-m", f"peers.{program}", *common, *settings], ALLOCATOR)
         for suffix, kernel in [("", "true"), (" without the kernel", "false")]:
             own = measure([str(FORAGE), "bench", "--json", *common, "--set", f"model.cpu_kernel={kernel}"], {})

@@ -7,8 +7,12 @@ import statistics
 import time
 from collections.abc import Callable
 
-GROUPS, GROUP_SIZE = 2, 5
-SEQUENCES, DECODE_PROMPT, NEW_TOKENS = (1, 5, 40), 128, 64
+GROUPS = 2
+GROUP_SIZE = 5
+# The batch sizes and the prompt length of the `decode` workload.
+SEQUENCES = (1, 5, 40)
+DECODE_PROMPT = 128
+NEW_TOKENS = 64
 
 
 def parser(description: str | None, workloads: list[str]) -> argparse.ArgumentParser:
@@ -37,4 +41,5 @@ def decode_rates(generate: Callable[[int], object], arguments: argparse.Namespac
 
 
 def report(figures: dict[str, float]) -> None:
-    print(json.dumps(figures | {"peak_memory_mb": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 // 10**6}))
+    peak_kibibytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    print(json.dumps(figures | {"peak_memory_mb": peak_kibibytes * 1024 // 10**6}))

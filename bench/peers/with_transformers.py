@@ -35,7 +35,8 @@ def generate(model: Any, prompts: torch.Tensor) -> torch.Tensor:
 
 @torch.inference_mode()
 def judge(model: Any, batch: int) -> None:
-    question, aspects = tokens(model, 1, 400)[0], tokens(model, 4, 50)
+    question = tokens(model, 1, 400)[0]
+    aspects = tokens(model, 4, 50)
     cases = [torch.cat([question, response, aspect]) for response in tokens(model, 6, 200) for aspect in aspects]
     for some in torch.stack(cases).split(batch):
         model(some, logits_to_keep=1, use_cache=False).logits[:, -1, :3].argmax(1).tolist()
@@ -65,13 +66,15 @@ def main() -> None:
     options.add_argument("--micro-batch", type=int, default=1)
     arguments = options.parse_args()
     torch.set_num_threads(len(os.sched_getaffinity(0)))
-    model, batch = load(arguments), arguments.micro_batch
+    model = load(arguments)
+    batch = arguments.micro_batch
     if arguments.workload == "decode":
         report(decode_rates(lambda count: generate(model, tokens(model, count, DECODE_PROMPT)).tolist(), arguments))
     elif arguments.workload == "judge":
         report({"seconds_per_step": median_seconds(lambda: judge(model, batch), arguments)})
     else:
-        reference, optimizer = copy.deepcopy(model), torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
+        reference = copy.deepcopy(model)
+        optimizer = torch.optim.AdamW(model.parameters(), 1e-6, fused=True)
         report({"seconds_per_step": median_seconds(lambda: train(model, reference, optimizer, batch), arguments)})
 
 

@@ -16,7 +16,9 @@ from trl import GRPOConfig, GRPOTrainer
 
 from . import GROUP_SIZE, GROUPS, NEW_TOKENS, parser, report
 
-TURNS, TURN_TOKENS, OBSERVATION_TOKENS = 3, 32, 192
+TURNS = 3
+TURN_TOKENS = 32
+OBSERVATION_TOKENS = 192
 
 
 class Clock(TrainerCallback):
@@ -40,7 +42,8 @@ def main() -> None:
     arguments = options.parse_args()
     os.environ["TRL_EXPERIMENTAL_SILENCE"] = "1"
     torch.set_num_threads(len(os.sched_getaffinity(0)))
-    searches, steps = arguments.workload == "search", arguments.warm_up + arguments.steps
+    searches = arguments.workload == "search"
+    steps = arguments.warm_up + arguments.steps
     tokenizer = AutoTokenizer.from_pretrained(arguments.model)
     model = AutoModelForCausalLM.from_pretrained(arguments.model, dtype=torch.float32)
     # Each of these is one token, so a prompt's length is exact.
@@ -50,7 +53,8 @@ def main() -> None:
         if text[0] == " " and text[1:].isalpha() and text.isascii()
     ]
     prompts = ["".join(random.choices(words, k=256 if searches else 512)) for _ in range(steps * GROUPS)]
-    turn_tokens, generated = TURN_TOKENS if searches else NEW_TOKENS, []
+    turn_tokens = TURN_TOKENS if searches else NEW_TOKENS
+    generated: list[float] = []
 
     def play(prompts: list[str], trainer: Any) -> dict[str, Any]:
         """Generates each turn afresh, as TRL's own tool loop does."""
@@ -98,7 +102,8 @@ def main() -> None:
             report_to="none",
             disable_tqdm=True,
         )
-        clock, adapter = Clock(), LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
+        clock = Clock()
+        adapter = LoraConfig(r=16, lora_alpha=32, target_modules="all-linear", task_type="CAUSAL_LM")
         trainer = GRPOTrainer(
             model=model,
             processing_class=tokenizer,
