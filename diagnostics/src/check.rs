@@ -14,7 +14,7 @@ use forage_model::hub::ModelFolder;
 use forage_model::placement::{Placement, cuda_devices};
 use forage_model::ranks::{RankConfig, Ranks, Rendezvous};
 use forage_model::tensors::to_vec;
-use forage_model::{shim, thread};
+use forage_model::{gpu, shim, thread};
 use serde::Serialize;
 use serde_json::json;
 
@@ -31,6 +31,14 @@ struct Shape {
 /// The models that sample and train on the device.
 const TRAINED_SHAPES: [Shape; 2] =
     [Shape { family: "qwen2", head_size: 64 }, Shape { family: "gemma3_text", head_size: 64 }];
+
+/// The models whose kernels are checked: the trained ones, and one for each further head size that has kernels.
+const KERNEL_SHAPES: [Shape; 4] = [
+    TRAINED_SHAPES[0],
+    TRAINED_SHAPES[1],
+    Shape { family: "qwen3", head_size: 128 },
+    Shape { family: "gemma3_text", head_size: 256 },
+];
 
 /// One way to train, whose gradient is checked.
 struct Training {
@@ -68,6 +76,13 @@ impl Check {
 /// Runs every check on `device`, which is `cpu`, `cuda` or `cuda:N`.
 pub async fn run(device: &str) -> Result<Vec<Check>, Failure> {
     let mut checks = Vec::new();
+    for shape in KERNEL_SHAPES {
+        checks.extend(check_kernels(shape, device).await?);
+    }
+    // The engine and the trainer would refuse to start with a wrong kernel, and their error would hide these results.
+    if !checks.iter().all(Check::passes) {
+        return Ok(checks);
+    }
     for shape in TRAINED_SHAPES {
         for dtype in [Dtype::F32, Dtype::Bf16] {
             checks.extend(check_training(shape, recipe_on(device, dtype)).await?);
@@ -111,6 +126,20 @@ fn on_plain_cpu(recipe: &Recipe) -> Recipe {
     plain.model.dtype = Dtype::F32;
     plain.model.cpu_kernel = false;
     plain
+}
+
+/// Compares each GPU kernel with its twin in libtorch, and a graph's replay with a plain run. A CPU has no such checks.
+async fn check_kernels(shape: Shape, device: &str) -> Result<Vec<Check>, Failure> {
+    let model = small_model(shape)?;
+    let placement = Placement::of(&recipe_on(device, Dtype::Bf16).model)?;
+    let decoder = Decoder::open(model.folder.clone(), placement).await?;
+    let findings = thread::run("check", 1, move || gpu::check_kernels(&decoder)).await?;
+    let to_check = |finding: gpu::Finding| Check {
+        name: format!("{} with heads of {}: {}", shape.family, shape.head_size, finding.name),
+        error: finding.error,
+        tolerance: finding.tolerance,
+    };
+    Ok(findings.into_iter().map(to_check).collect())
 }
 
 /// Samples a group on the recipe's device, and checks its log-probabilities and the gradients that it gives.

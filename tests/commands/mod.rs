@@ -7,6 +7,7 @@ mod bench;
 pub mod compare;
 mod data;
 mod doctor;
+mod episodes;
 mod export;
 mod full;
 mod gpu_requirements;

@@ -2,6 +2,8 @@
 
 mod coordinator;
 mod decode;
+mod decode_step;
+mod episodes;
 mod judge;
 mod measuring;
 mod reader;
@@ -66,6 +68,7 @@ async fn run_workload(arguments: &Arguments, scratch: &Path, progress: &Progress
         Workload::Ppo => training::measure(&subject().await?, training::PPO, scratch, progress).await,
         Workload::Judge => judge::measure(&subject().await?).await,
         Workload::Decode => decode::measure(&subject().await?).await,
+        Workload::Episodes => episodes::measure(&subject().await?).await,
         Workload::Reader => reader::measure(scratch, size_or(1000)),
         Workload::Bm25 => search::bm25(scratch, size_or(1_000_000)).await,
         Workload::Dense => search::dense(scratch, size_or(200_000), arguments.precision),

@@ -14,6 +14,8 @@ pub enum Workload {
     Judge,
     /// Generate 64 tokens after 128, for 1, 5 and 40 sequences
     Decode,
+    /// Play 32 groups of 5 episodes of 1900 tokens in the engine, and then make one update on them, without services
+    Episodes,
     /// Load one LaMP-QA array, as training does
     Reader,
     /// Build a BM25 index, and search it over gRPC
