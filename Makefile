@@ -21,7 +21,8 @@ gpu-check: build
 	mkdir -p target/gpu-check/peers
 	strip -o target/gpu-check/forage target/release/forage
 	cp scripts/gpu-check target/gpu-check
-	cp bench/peers/__init__.py bench/peers/with_transformers.py target/gpu-check/peers
+	cd bench/peers && cp __init__.py episodes.py with_liger.py with_transformers.py with_vllm.py ../../target/gpu-check/peers
+	cp bench/requirements-gpu.txt target/gpu-check
 	test $$(du -sm target/gpu-check | cut -f1) -lt 57
 
 demo: build
