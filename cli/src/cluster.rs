@@ -1,47 +1,80 @@
-//! `forage cluster`.
+//! `forage cluster`: prints a cluster's leader, its counts of jobs and its workers.
 
 use forage_common::failure::Failure;
 use forage_common::output::{print, printable, table};
 use forage_job_client::Connection;
 use forage_proto::v1::{GetClusterResponse, Worker};
-use serde_json::json;
+use serde_json::{Value, json};
 
-use crate::job::Format;
+use crate::format::OutputFormat;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[arg(short, long, default_value = "table")]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
     connection: Connection,
 }
 
-pub async fn run(Arguments { output, connection }: Arguments) -> Result<(), Failure> {
-    let client = connection.client()?;
-    let GetClusterResponse { leader, mut workers, running_jobs, queued_jobs } = client.cluster().await?;
-    workers.sort_by_key(|worker| worker.role);
-    let role = |worker: &Worker| worker.role().as_str_name().trim_start_matches("WORKER_ROLE_").to_lowercase();
-    let state = |worker: &Worker| match worker {
-        Worker { draining: true, .. } => "draining",
-        Worker { busy: true, .. } => "busy",
-        _ => "ready",
-    };
-    if output == Format::Json {
-        let describe = |worker: &Worker| {
-            let job = Some(&worker.job_id).filter(|id| !id.is_empty());
-            json!({"id": worker.id, "role": role(worker), "state": state(worker), "job": job, "leases": worker.leases})
-        };
-        let workers: Vec<_> = workers.iter().map(describe).collect();
-        print(format!(
-            "{:#}",
-            json!({"leader": leader, "running_jobs": running_jobs, "queued_jobs": queued_jobs, "workers": workers})
-        ));
-        return Ok(());
+pub async fn run(arguments: Arguments) -> Result<(), Failure> {
+    let client = arguments.connection.client()?;
+    let mut cluster = client.cluster().await?;
+    cluster.workers.sort_by_key(|worker| worker.role);
+    match arguments.output {
+        OutputFormat::Table => print_table(&cluster),
+        OutputFormat::Json => print_json(&cluster),
     }
-    let row = |worker: &Worker| {
-        vec![worker.id.clone(), role(worker), state(worker).into(), worker.job_id.clone(), worker.leases.to_string()]
-    };
-    print(format!("Leader: {}. Jobs: {running_jobs} running, {queued_jobs} queued.\n", printable(&leader)));
-    print(table(&["WORKER", "ROLE", "STATE", "JOB", "LEASES"], workers.iter().map(row)));
     Ok(())
+}
+
+fn print_table(cluster: &GetClusterResponse) {
+    let leader = printable(&cluster.leader);
+    print(format!("Leader: {leader}. Jobs: {} running, {} queued.\n", cluster.running_jobs, cluster.queued_jobs));
+    print(table(&["WORKER", "ROLE", "STATE", "JOB", "LEASES"], cluster.workers.iter().map(worker_row)));
+}
+
+fn worker_row(worker: &Worker) -> Vec<String> {
+    vec![
+        worker.id.clone(),
+        role_name(worker),
+        state_name(worker).to_owned(),
+        worker.job_id.clone(),
+        worker.leases.to_string(),
+    ]
+}
+
+fn print_json(cluster: &GetClusterResponse) {
+    let workers: Vec<Value> = cluster.workers.iter().map(worker_json).collect();
+    let object = json!({
+        "leader": cluster.leader,
+        "running_jobs": cluster.running_jobs,
+        "queued_jobs": cluster.queued_jobs,
+        "workers": workers,
+    });
+    print(format!("{object:#}"));
+}
+
+fn worker_json(worker: &Worker) -> Value {
+    let job = if worker.job_id.is_empty() { None } else { Some(&worker.job_id) };
+    json!({
+        "id": worker.id,
+        "role": role_name(worker),
+        "state": state_name(worker),
+        "job": job,
+        "leases": worker.leases,
+    })
+}
+
+fn role_name(worker: &Worker) -> String {
+    worker.role().as_str_name().trim_start_matches("WORKER_ROLE_").to_lowercase()
+}
+
+fn state_name(worker: &Worker) -> &'static str {
+    if worker.draining {
+        "draining"
+    } else if worker.busy {
+        "busy"
+    } else {
+        "ready"
+    }
 }

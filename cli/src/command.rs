@@ -1,4 +1,4 @@
-//! The commands.
+//! The subcommands of `forage`, and the function that runs each of them.
 
 use clap::CommandFactory;
 use forage_common::failure::Failure;
@@ -69,49 +69,57 @@ pub enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// What a command does when it gets SIGINT or SIGTERM.
+#[derive(Clone, Copy)]
+pub enum OnSignal {
+    /// It exits at once, with this message.
+    Exit(&'static str),
+    /// It takes no new work, and exits when it has finished what it has.
+    Drain,
+}
+
 impl Command {
+    /// Runs the command to its end. Only servers look at `draining`.
     #[cfg_attr(not(feature = "engine"), allow(unused_variables))]
     pub async fn run(self, progress: &Progress, draining: CancellationToken) -> Result<(), Failure> {
         match self {
+            Self::Init(arguments) => init::run(&arguments),
             #[cfg(feature = "engine")]
             Self::Train(arguments) => train::run(arguments, progress).await,
             #[cfg(feature = "engine")]
             Self::Eval(arguments) => eval::run(arguments, progress).await,
+            #[cfg(feature = "engine")]
+            Self::Ask(arguments) => ask::run(arguments, progress).await,
+            Self::Compare(arguments) => compare::run(arguments, progress).await,
+            Self::Report(arguments) => report::run(&arguments),
             #[cfg(feature = "engine")]
             Self::Score(arguments) => score::run(arguments, progress).await,
             #[cfg(feature = "engine")]
             Self::Export(arguments) => export::run(arguments, progress).await,
             #[cfg(feature = "engine")]
             Self::Index(arguments) => index::run(arguments, progress).await,
+            Self::Data(command) => data::run(command, progress).await,
             #[cfg(feature = "engine")]
             Self::Serve(role) => serve::run(role, draining).await,
+            Self::Submit(arguments) => submit::run(arguments, progress).await,
+            Self::Job(arguments) => job::run(arguments, progress).await,
+            Self::Cluster(arguments) => cluster::run(arguments).await,
             #[cfg(feature = "engine")]
             Self::Bench(arguments) => bench::run(arguments, progress).await,
             #[cfg(feature = "engine")]
             Self::Doctor(arguments) => doctor::run(arguments).await,
-            #[cfg(feature = "engine")]
-            Self::Ask(arguments) => ask::run(arguments, progress).await,
-            Self::Compare(arguments) => compare::run(arguments, progress).await,
-            Self::Report(arguments) => report::run(&arguments),
             Self::Keys => {
                 print(Recipe::reference().trim_end());
                 Ok(())
             }
-            Self::Init(arguments) => init::run(&arguments),
             Self::Completions { shell } => {
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Self::command(), "forage", &mut script);
-                print(String::from_utf8_lossy(&script));
+                print(completion_script(shell));
                 Ok(())
             }
-            Self::Data(command) => data::run(command, progress).await,
-            Self::Submit(arguments) => submit::run(arguments, progress).await,
-            Self::Job(arguments) => job::run(arguments, progress).await,
-            Self::Cluster(arguments) => cluster::run(arguments).await,
         }
     }
 
-    /// What traces call this process.
+    /// The name of this process in traces.
     pub fn role(&self) -> &'static str {
         match self {
             #[cfg(feature = "engine")]
@@ -120,18 +128,26 @@ impl Command {
         }
     }
 
-    /// What it says when a signal stops it. `None` for a server, which drains instead.
-    pub fn farewell(&self) -> Option<&'static str> {
+    /// What this command does when it gets SIGINT or SIGTERM.
+    pub fn on_signal(&self) -> OnSignal {
         match self {
             #[cfg(feature = "engine")]
-            Self::Serve(_) => None,
+            Self::Serve(_) => OnSignal::Drain,
             #[cfg(feature = "engine")]
-            Self::Train(_) | Self::Index(_) => Some("Stopped. Run the same command to resume."),
-            Self::Compare(_) => Some("Stopped. Run the same command to resume. Any jobs on a cluster go on meanwhile."),
-            Self::Submit(_) | Self::Job(_) => {
-                Some("Detached. A job that was submitted goes on: see `forage job list`.")
+            Self::Train(_) | Self::Index(_) => OnSignal::Exit("Stopped. Run the same command to resume."),
+            Self::Compare(_) => {
+                OnSignal::Exit("Stopped. Run the same command to resume. Any jobs on a cluster go on meanwhile.")
             }
-            _ => Some("Stopped."),
+            Self::Submit(_) | Self::Job(_) => {
+                OnSignal::Exit("Detached. A job that was submitted goes on: see `forage job list`.")
+            }
+            _ => OnSignal::Exit("Stopped."),
         }
     }
+}
+
+fn completion_script(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "forage", &mut script);
+    String::from_utf8_lossy(&script).into_owned()
 }

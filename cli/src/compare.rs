@@ -49,35 +49,62 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
-    let Arguments { file, set, files, out, only, format, per_seed, dry_run, cluster, jobs, connection } = arguments;
-    let name = file.file_stem().unwrap_or_default().display();
-    let out = out.unwrap_or_else(|| Path::new("runs").join(format!("compare-{name}")));
-    let plan = Plan::read(&file, files.as_deref(), &set)?;
-    let (chosen, client) = (plan.choose(&only)?, cluster.then(|| connection.client()).transpose()?);
+    let out = arguments.out.clone().unwrap_or_else(|| default_folder(&arguments.file));
+    let plan = Plan::read(&arguments.file, arguments.files.as_deref(), &arguments.set)?;
+    let chosen = plan.choose(&arguments.only)?;
+    let cluster = if arguments.cluster { Some(arguments.connection.client()?) } else { None };
     let ledger = Ledger::new(&plan, &out)?;
-    if dry_run {
-        let row = |&index: &usize| {
-            let (run, state) = (&plan.runs[index], if ledger.is_finished(index) { "finished" } else { "to do" });
-            vec![run.folder.display().to_string(), run.recipe.train.steps.to_string(), state.to_owned()]
-        };
-        print(output::table(&["RUN", "STEPS", "STATE"], chosen.iter().map(row)));
+    if arguments.dry_run {
+        print_runs(&plan, &ledger, &chosen);
         return Ok(());
     }
 
     let train = async |recipe: Recipe, folder: &Path| train_here(recipe, folder, progress).await;
-    let runner = Runner { plan: &plan, ledger: &ledger, cluster: client, train, progress };
-    let outcome = runner.run(&chosen, jobs.into()).await;
-    let finished = Vec::from_iter((0..plan.runs.len()).filter(|&index| ledger.is_finished(index)));
-    if !finished.is_empty() {
-        let table = Table { plan: &plan, lines: scores::lines(&plan, &out, &finished, per_seed)? };
-        write_file(&out.join("results.md"), table.render(Format::Markdown)?.as_bytes())?;
-        write_file(&out.join("results.csv"), table.render(Format::Csv)?.as_bytes())?;
-        print(table.render(format)?.trim_end());
-        let folders = Vec::from_iter(finished.iter().map(|&index| ledger.folder(index)));
-        report::write(&folders, &out.join("report.html"), report::MOST_TRAJECTORIES)?;
-        progress.say(&format!("The table and the report are in {}", out.display()));
-    }
+    let runner = Runner { plan: &plan, ledger: &ledger, cluster, train, progress };
+    // Even if some runs fail, the results of those that finished are written.
+    let outcome = runner.run(&chosen, arguments.jobs.into()).await;
+    write_results(&arguments, &plan, &ledger, &out, progress)?;
     outcome
+}
+
+fn default_folder(file: &Path) -> PathBuf {
+    let name = file.file_stem().unwrap_or_default().display();
+    Path::new("runs").join(format!("compare-{name}"))
+}
+
+/// Lists the runs whose indexes in the plan are `chosen`.
+fn print_runs(plan: &Plan, ledger: &Ledger, chosen: &[usize]) {
+    let mut rows = Vec::new();
+    for &index in chosen {
+        let run = &plan.runs[index];
+        let state = if ledger.is_finished(index) { "finished" } else { "to do" };
+        rows.push(vec![run.folder.display().to_string(), run.recipe.train.steps.to_string(), state.to_owned()]);
+    }
+    print(output::table(&["RUN", "STEPS", "STATE"], rows));
+}
+
+/// Prints the table of all the runs that have finished so far, and writes it and their report to `out`.
+fn write_results(
+    arguments: &Arguments,
+    plan: &Plan,
+    ledger: &Ledger,
+    out: &Path,
+    progress: &Progress,
+) -> Result<(), Failure> {
+    let finished: Vec<usize> = (0..plan.runs.len()).filter(|&index| ledger.is_finished(index)).collect();
+    if finished.is_empty() {
+        return Ok(());
+    }
+    let lines = scores::lines(plan, out, &finished, arguments.per_seed)?;
+    let table = Table { plan, lines };
+    write_file(&out.join("results.md"), table.render(Format::Markdown)?.as_bytes())?;
+    write_file(&out.join("results.csv"), table.render(Format::Csv)?.as_bytes())?;
+    print(table.render(arguments.format)?.trim_end());
+
+    let folders: Vec<PathBuf> = finished.iter().map(|&index| ledger.folder(index)).collect();
+    report::write(&folders, &out.join("report.html"), report::MOST_TRAJECTORIES)?;
+    progress.say(&format!("The table and the report are in {}", out.display()));
+    Ok(())
 }
 
 #[cfg(feature = "engine")]

@@ -1,62 +1,101 @@
-//! A settings file gives flags their defaults, so a flag beats the environment, which beats the file.
+//! Parses the command line together with the settings file that `--config` names.
+//!
+//! The file's values become the flags' defaults. So a flag overrides the environment, which overrides the file.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{ArgMatches, Command, Parser};
+use clap::{Arg, ArgMatches, Command, Parser};
 use forage_common::failure::Failure;
 use forage_data::{DataError, parse_toml, read_text, suggestion};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+/// Parses the process's arguments. A usage error, `--help` or `--version` ends the process, as is usual with clap.
 pub fn parse<T: Parser>() -> Result<T, Failure> {
     let mut command = T::command();
-    if let Some(path) =
-        command.clone().ignore_errors(true).try_get_matches().ok().and_then(|matches| config_path(&matches))
+    // The first pass only looks for `--config`. It ignores errors, because the file may supply a flag that is missing.
+    if let Ok(matches) = command.clone().ignore_errors(true).try_get_matches()
+        && let Some(path) = config_path(&matches)
     {
-        let known = settings(&command);
-        let Value::Object(table) =
-            parse_toml(&read_text(&path)?).map_err(|cause| DataError::in_file(&path, first_line(&cause)))?
-        else {
-            return Err(Failure::input("the settings are not a table"));
+        command = with_defaults_from_file(command, &path)?;
+    }
+    match T::from_arg_matches(&command.get_matches()) {
+        Ok(parsed) => Ok(parsed),
+        Err(error) => error.exit(),
+    }
+}
+
+/// The value of `--config` for the innermost subcommand that has one.
+fn config_path(matches: &ArgMatches) -> Option<PathBuf> {
+    if let Some((_, subcommand)) = matches.subcommand()
+        && let Some(path) = config_path(subcommand)
+    {
+        return Some(path);
+    }
+    matches.try_get_one::<PathBuf>("config").ok().flatten().cloned()
+}
+
+fn with_defaults_from_file(mut command: Command, path: &Path) -> Result<Command, Failure> {
+    let known_keys = settable_keys(&command);
+    for (key, value) in read_table(path)? {
+        let key = key.to_lowercase().replace('-', "_");
+        if !known_keys.contains(&key) {
+            let hint = suggestion(&key, known_keys.iter().map(String::as_str));
+            return Err(DataError::in_file(path, format!("unknown key {key}{hint}")).into());
+        }
+        let defaults = match &value {
+            Value::Array(items) => items.iter().map(as_flag_value).collect(),
+            single => vec![as_flag_value(single)],
         };
-        for (key, value) in table {
-            let key = key.to_lowercase().replace('-', "_");
-            if !known.contains(&key) {
-                return Err(DataError::in_file(
-                    &path,
-                    format!("unknown key {key}{}", suggestion(&key, known.iter().map(String::as_str))),
-                )
-                .into());
-            }
-            let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-            let values =
-                value.as_array().map_or_else(|| vec![text(&value)], |values| values.iter().map(text).collect());
-            command = with_default(command, &key, &values);
+        command = with_default(command, &key, &defaults);
+    }
+    Ok(command)
+}
+
+fn read_table(path: &Path) -> Result<Map<String, Value>, Failure> {
+    match parse_toml(&read_text(path)?) {
+        Ok(Value::Object(table)) => Ok(table),
+        Ok(_) => Err(Failure::input("the settings are not a table")),
+        Err(cause) => {
+            // The rest of a TOML error quotes the file, which may hold a secret.
+            let first_line = cause.lines().next().unwrap_or_default();
+            Err(DataError::in_file(path, first_line).into())
         }
     }
-    Ok(T::from_arg_matches(&command.get_matches()).unwrap_or_else(|error| error.exit()))
 }
 
-/// The rest of a TOML error quotes the file, which may hold a secret.
-fn first_line(text: &str) -> &str {
-    text.lines().next().unwrap_or_default()
+/// A value as it would be typed on the command line.
+fn as_flag_value(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    }
 }
 
-fn config_path(matches: &ArgMatches) -> Option<PathBuf> {
-    let own = matches.try_get_one::<PathBuf>("config").ok().flatten().cloned();
-    matches.subcommand().and_then(|(_, inner)| config_path(inner)).or(own)
+/// A file can set exactly the flags that have an environment variable.
+fn is_settable(flag: &Arg) -> bool {
+    flag.get_env().is_some()
 }
 
-/// The flags that have a variable are the ones that a file can set. One file can serve every role.
-fn settings(command: &Command) -> BTreeSet<String> {
-    let own = command.get_arguments().filter(|flag| flag.get_env().is_some()).map(|flag| flag.get_id().to_string());
-    own.chain(command.get_subcommands().flat_map(settings)).collect()
+/// The keys that a file may have. Those of every subcommand count, so that one file can serve every role.
+fn settable_keys(command: &Command) -> BTreeSet<String> {
+    let flags = command.get_arguments().filter(|flag| is_settable(flag));
+    let mut keys: BTreeSet<String> = flags.map(|flag| flag.get_id().to_string()).collect();
+    for subcommand in command.get_subcommands() {
+        keys.extend(settable_keys(subcommand));
+    }
+    keys
 }
 
-fn with_default(command: Command, key: &str, values: &[String]) -> Command {
-    let set = |flag: clap::Arg| match flag.get_id() == key && flag.get_env().is_some() {
-        true => flag.default_values(values.to_vec()).hide_default_value(true),
-        false => flag,
+/// Gives the flag named `key` new defaults, in `command` and in all of its subcommands.
+fn with_default(command: Command, key: &str, defaults: &[String]) -> Command {
+    let update_flag = |flag: Arg| {
+        if flag.get_id() == key && is_settable(&flag) {
+            // The value may be a secret, so `--help` must not show it.
+            flag.default_values(defaults.to_vec()).hide_default_value(true)
+        } else {
+            flag
+        }
     };
-    command.mut_args(set).mut_subcommands(|inner| with_default(inner, key, values))
+    command.mut_args(update_flag).mut_subcommands(|subcommand| with_default(subcommand, key, defaults))
 }

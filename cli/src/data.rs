@@ -1,4 +1,4 @@
-//! `forage data`.
+//! `forage data`: prints data sets as JSON Lines, after reading, completing or generating them.
 
 use std::path::PathBuf;
 
@@ -39,27 +39,36 @@ pub enum Command {
 
 #[cfg_attr(not(feature = "engine"), allow(unused_variables))]
 pub async fn run(command: Command, progress: &Progress) -> Result<(), Failure> {
-    let mut out = Printer::new();
+    let mut printer = Printer::new();
     let outcome = match command {
-        Command::Show { files, corpus } => show(&files, corpus, &mut out).await,
+        Command::Show { files, corpus: true } => show_passages(&files, &mut printer).await,
+        Command::Show { files, corpus: false } => show_examples(&files, &mut printer).await,
         #[cfg(feature = "engine")]
-        Command::Rewrite(arguments) => rewrite::run(arguments, progress, |example| out.push(example)).await,
-        Command::Synthesize { split, rows, seed } => synthetic::generate(&split, rows as usize, seed)
-            .iter()
-            .try_for_each(|row| out.push(row))
-            .map_err(Failure::run),
+        Command::Rewrite(arguments) => rewrite::run(arguments, progress, |example| printer.push(example)).await,
+        Command::Synthesize { split, rows, seed } => synthesize(&split, rows as usize, seed, &mut printer),
     };
-    out.finish(outcome)
+    printer.finish(outcome)
 }
 
-async fn show(files: &[PathBuf], corpus: bool, out: &mut Printer) -> Result<(), Failure> {
+async fn show_passages(files: &[PathBuf], printer: &mut Printer) -> Result<(), Failure> {
     for file in files {
         let path = locate(file).await?;
-        if corpus {
-            for_each_passage(&path, |passage| out.push(&passage))?;
-        } else {
-            for_each_example(&path, |example| out.push(&example))?;
-        }
+        for_each_passage(&path, |passage| printer.push(&passage))?;
+    }
+    Ok(())
+}
+
+async fn show_examples(files: &[PathBuf], printer: &mut Printer) -> Result<(), Failure> {
+    for file in files {
+        let path = locate(file).await?;
+        for_each_example(&path, |example| printer.push(&example))?;
+    }
+    Ok(())
+}
+
+fn synthesize(split: &str, rows: usize, seed: u64, printer: &mut Printer) -> Result<(), Failure> {
+    for row in synthetic::generate(split, rows, seed) {
+        printer.push(&row).map_err(Failure::run)?;
     }
     Ok(())
 }

@@ -1,6 +1,6 @@
-//! `forage eval`: a job that makes no update.
+//! `forage eval`: evaluates a model, by running an embedded job that has no training steps.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use forage_common::failure::Failure;
 use forage_common::output::print;
@@ -32,21 +32,29 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
-    let recipe = load(&arguments.source, with_flags(&arguments.set, &[("data.eval", arguments.data.as_deref())]))?;
+    let recipe = load_recipe(&arguments)?;
     let scratch = tempfile::tempdir().map_err(Failure::run)?;
     let out = arguments.out.as_deref().unwrap_or(scratch.path());
-    let history = embedded::run(intake::for_this_machine(recipe, progress).await?, out, progress).await?;
-    let line = history.evals.last().ok_or_else(|| Failure::run("nothing was evaluated"))?;
-    print(if arguments.json { json!(line).to_string() } else { metrics_table(&line.summary) });
+    let prepared = intake::for_this_machine(recipe, progress).await?;
+    let history = embedded::run(prepared, out, progress).await?;
+    let Some(evaluation) = history.evals.last() else {
+        return Err(Failure::run("nothing was evaluated"));
+    };
+    if arguments.json {
+        print(json!(evaluation));
+    } else {
+        print(metrics_table(&evaluation.summary));
+    }
     Ok(())
 }
 
-/// Every row is evaluated unless the overrides say otherwise: a recipe's limit is there to keep training quick.
-fn load(source: &Path, overrides: Vec<String>) -> Result<Recipe, Failure> {
-    let recipe = of_policy(source, &[vec!["eval.limit=".into()], overrides].concat(), Use::Evaluation)?;
-    if recipe.evaluates() {
-        Ok(recipe)
-    } else {
-        Err(Failure::input("eval.limit is 0, which leaves nothing to evaluate"))
+fn load_recipe(arguments: &Arguments) -> Result<Recipe, Failure> {
+    // A recipe's limit is there to keep training quick, so it is unset here. `--set` comes later and can set it again.
+    let mut overrides = vec!["eval.limit=".to_owned()];
+    overrides.extend(with_flags(&arguments.set, &[("data.eval", arguments.data.as_deref())]));
+    let recipe = of_policy(&arguments.source, &overrides, Use::Evaluation)?;
+    if !recipe.evaluates() {
+        return Err(Failure::input("eval.limit is 0, which leaves nothing to evaluate"));
     }
+    Ok(recipe)
 }

@@ -1,4 +1,4 @@
-//! `forage export`.
+//! `forage export`: writes a run's model for use outside Forage.
 
 use forage_common::failure::Failure;
 use forage_common::output::print;

@@ -1,4 +1,4 @@
-//! `forage init`: the recipes that ship with Forage, for where there is no checkout.
+//! `forage init`: writes out the recipes that ship with Forage, for users who have no checkout.
 
 use std::fs;
 use std::path::PathBuf;
@@ -15,23 +15,32 @@ pub struct Arguments {
     folder: PathBuf,
 }
 
-fn files(folder: &'static Dir) -> Vec<&'static File<'static>> {
-    folder.files().chain(folder.dirs().flat_map(files)).collect()
+/// Writes the recipes. It writes nothing at all if that would overwrite someone's changes.
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let folder = &arguments.folder;
+    let files = all_files(&RECIPES);
+    for file in &files {
+        let path = folder.join(file.path());
+        if let Ok(existing) = fs::read(&path)
+            && existing != file.contents()
+        {
+            let message = format!("{} is there with other content. Choose another folder", path.display());
+            return Err(Failure::input(message));
+        }
+    }
+    for file in &files {
+        write_file(&folder.join(file.path()), file.contents())?;
+    }
+    let demo = folder.join("demo.toml");
+    print(format!("Wrote {} files. For the quick start, run: forage train {}", files.len(), demo.display()));
+    Ok(())
 }
 
-/// It writes nothing if it would overwrite someone's changes.
-pub fn run(Arguments { folder }: &Arguments) -> Result<(), Failure> {
-    let all = files(&RECIPES);
-    let differs = |file: &&&File| fs::read(folder.join(file.path())).is_ok_and(|content| content != file.contents());
-    if let Some(file) = all.iter().find(differs) {
-        let path = folder.join(file.path());
-        return Err(Failure::input(format!("{} is there with other content. Choose another folder", path.display())));
+/// The files in `folder` and in the folders below it.
+fn all_files(folder: &'static Dir) -> Vec<&'static File<'static>> {
+    let mut files: Vec<_> = folder.files().collect();
+    for subfolder in folder.dirs() {
+        files.extend(all_files(subfolder));
     }
-    all.iter().try_for_each(|file| write_file(&folder.join(file.path()), file.contents()))?;
-    print(format!(
-        "Wrote {} files. For the quick start, run: forage train {}",
-        all.len(),
-        folder.join("demo.toml").display()
-    ));
-    Ok(())
+    files
 }

@@ -1,4 +1,4 @@
-//! `forage job`.
+//! `forage job`: lists, shows, follows and controls a cluster's jobs.
 
 use std::path::{Path, PathBuf};
 
@@ -12,20 +12,18 @@ use forage_job_client::{Client, Connection};
 use forage_proto::v1::Job;
 use serde_json::{Value, json};
 
+use crate::format::OutputFormat;
 use crate::summary;
 
-#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
-    Table,
-    Json,
-}
+/// The columns of `forage job list`. In lower case, each is a key of the object that [`describe`] returns.
+const LIST_COLUMNS: [&str; 8] = ["ID", "NAME", "OWNER", "STATE", "STEP", "STEPS", "SUBMITTED", "REASON"];
 
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]
     verb: Verb,
     #[arg(short, long, default_value = "table", global = true)]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
     connection: Connection,
 }
@@ -60,66 +58,23 @@ enum Verb {
     Delete { id: String },
 }
 
-pub async fn run(Arguments { verb, output, connection }: Arguments, progress: &Progress) -> Result<(), Failure> {
+pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
+    let Arguments { verb, output, connection } = arguments;
     let client = connection.client()?;
-    let job = match verb {
-        Verb::List => return list(&client, output).await,
-        Verb::Watch { id, out } => return watch(&client, &id, out.as_deref(), progress).await,
-        Verb::Pull { id, out } => return pull(&client, &id, out, progress).await,
-        Verb::Show { id } => client.get(&id).await?,
-        Verb::Pause { id } => client.pause(&id).await?,
-        Verb::Resume { id } => client.resume(&id).await?,
-        Verb::Cancel { id } => client.cancel(&id).await?,
-        Verb::Delete { id } => {
-            client.delete(&id).await?;
-            print(if output == Format::Json {
-                json!({"id": id, "state": "deleted"}).to_string()
-            } else {
-                format!("Deleted {id}")
-            });
-            return Ok(());
-        }
-    };
-    let job = describe(&job);
-    let fields = job.as_object().into_iter().flatten().map(|(name, value)| vec![name.clone(), cell(value)]);
-    print(if output == Format::Json { format!("{job:#}") } else { table(&[], fields) });
-    Ok(())
-}
-
-fn describe(job: &Job) -> Value {
-    let step = |version: u32| version.checked_sub(job.warm_start_steps);
-    json!({
-        "id": job.id,
-        "name": job.name,
-        "owner": job.owner,
-        "state": state_name(job),
-        "reason": Some(&job.reason).filter(|reason| !reason.is_empty()),
-        "model": job.model,
-        "submitted": DateTime::from_timestamp(job.submitted_at as i64, 0).map(|time| time.format("%FT%TZ").to_string()),
-        "step": step(job.version).unwrap_or(0),
-        "steps": step(job.final_version),
-        "checkpoint_steps": job.checkpoints.iter().filter_map(|weights| step(weights.version)).collect::<Vec<_>>(),
-        "best_step": job.best.as_ref().and_then(|weights| step(weights.version)),
-    })
-}
-
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        Value::Array(values) => values.iter().map(cell).collect::<Vec<_>>().join(", "),
-        other => other.to_string(),
+    match verb {
+        Verb::List => print_jobs(&client.list().await?, output),
+        Verb::Show { id } => print_job(&client.get(&id).await?, output),
+        Verb::Watch { id, out } => watch(&client, &id, out.as_deref(), progress).await?,
+        Verb::Pull { id, out } => pull(&client, &id, out, progress).await?,
+        Verb::Pause { id } => print_job(&client.pause(&id).await?, output),
+        Verb::Resume { id } => print_job(&client.resume(&id).await?, output),
+        Verb::Cancel { id } => print_job(&client.cancel(&id).await?, output),
+        Verb::Delete { id } => delete(&client, &id, output).await?,
     }
-}
-
-async fn list(client: &Client, output: Format) -> Result<(), Failure> {
-    let jobs: Vec<Value> = client.list().await?.iter().map(describe).collect();
-    let columns = ["ID", "NAME", "OWNER", "STATE", "STEP", "STEPS", "SUBMITTED", "REASON"];
-    let rows = jobs.iter().map(|job| columns.iter().map(|column| cell(&job[column.to_lowercase()])).collect());
-    print(if output == Format::Json { format!("{:#}", json!(jobs)) } else { table(&columns, rows) });
     Ok(())
 }
 
+/// Follows a job to its end, and writes its results to `out` if that is given. Fails unless the job finishes.
 pub async fn watch(client: &Client, id: &str, out: Option<&Path>, progress: &Progress) -> Result<(), Failure> {
     let history = follow(client, id, out, progress).await?;
     match out {
@@ -139,4 +94,71 @@ async fn pull(client: &Client, id: &str, out: Option<PathBuf>, progress: &Progre
         out.display()
     ));
     Ok(())
+}
+
+async fn delete(client: &Client, id: &str, output: OutputFormat) -> Result<(), Failure> {
+    client.delete(id).await?;
+    match output {
+        OutputFormat::Table => print(format!("Deleted {id}")),
+        OutputFormat::Json => print(json!({"id": id, "state": "deleted"})),
+    }
+    Ok(())
+}
+
+fn print_jobs(jobs: &[Job], output: OutputFormat) {
+    let descriptions: Vec<Value> = jobs.iter().map(describe).collect();
+    match output {
+        OutputFormat::Table => print(table(&LIST_COLUMNS, descriptions.iter().map(list_row))),
+        OutputFormat::Json => print(format!("{:#}", json!(descriptions))),
+    }
+}
+
+fn list_row(description: &Value) -> Vec<String> {
+    LIST_COLUMNS.iter().map(|column| table_cell(&description[column.to_lowercase()])).collect()
+}
+
+fn print_job(job: &Job, output: OutputFormat) {
+    let description = describe(job);
+    match output {
+        OutputFormat::Table => print(table(&[], field_rows(&description))),
+        OutputFormat::Json => print(format!("{description:#}")),
+    }
+}
+
+/// A row for each field of a job's description: its name and its value.
+fn field_rows(description: &Value) -> Vec<Vec<String>> {
+    let Value::Object(fields) = description else { return Vec::new() };
+    fields.iter().map(|(name, value)| vec![name.clone(), table_cell(value)]).collect()
+}
+
+/// A job as `--output json` prints it. The tables are made from the same object.
+fn describe(job: &Job) -> Value {
+    // The weights' version also counts the updates of the warm start. Steps count only the updates after it.
+    let step_of = |version: u32| version.checked_sub(job.warm_start_steps);
+    let checkpoint_steps: Vec<u32> = job.checkpoints.iter().filter_map(|weights| step_of(weights.version)).collect();
+    let best_step = job.best.as_ref().and_then(|weights| step_of(weights.version));
+    let reason = if job.reason.is_empty() { None } else { Some(&job.reason) };
+    let submitted = DateTime::from_timestamp(job.submitted_at as i64, 0).map(|time| time.format("%FT%TZ").to_string());
+    json!({
+        "id": job.id,
+        "name": job.name,
+        "owner": job.owner,
+        "state": state_name(job),
+        "reason": reason,
+        "model": job.model,
+        "submitted": submitted,
+        "step": step_of(job.version).unwrap_or(0),
+        "steps": step_of(job.final_version),
+        "checkpoint_steps": checkpoint_steps,
+        "best_step": best_step,
+    })
+}
+
+fn table_cell(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(values) => values.iter().map(table_cell).collect::<Vec<_>>().join(", "),
+        other => other.to_string(),
+    }
 }

@@ -16,6 +16,7 @@ mod doctor;
 mod eval;
 #[cfg(feature = "engine")]
 mod export;
+mod format;
 #[cfg(feature = "engine")]
 mod index;
 mod init;
@@ -26,6 +27,7 @@ mod report;
 mod score;
 #[cfg(feature = "engine")]
 mod serve;
+mod signals;
 mod submit;
 mod summary;
 #[cfg(feature = "engine")]
@@ -37,49 +39,29 @@ use std::process::exit;
 
 use forage_common::failure::Failure;
 use forage_common::output;
-use forage_common::progress::Progress;
 #[cfg(feature = "engine")]
 use forage_model::shim::exit;
-use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use tokio::runtime::Runtime;
 
 use crate::command::Command;
 
-/// What a command has acknowledged is already durable, so only a server's first signal waits for anything.
-async fn until_stopped(command: Command) -> Result<(), Failure> {
-    let mut interrupt = signal(SignalKind::interrupt()).map_err(Failure::run)?;
-    let mut terminate = signal(SignalKind::terminate()).map_err(Failure::run)?;
-    #[cfg(feature = "engine")]
-    forage_model::shim::accept_termination();
-    let progress = Progress::new(command.role()).map_err(Failure::input)?;
-    let (farewell, draining) = (command.farewell(), CancellationToken::new());
-    let (runtime, drain, bar) = (tokio::runtime::Handle::current(), draining.clone(), progress.clone());
-    // On a thread of its own, which it may block while it reads something large.
-    let mut running = tokio::task::spawn_blocking(move || runtime.block_on(command.run(&bar, drain)));
-    let outcome = loop {
-        tokio::select! {
-            outcome = &mut running => break outcome.map_err(Failure::run).flatten(),
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-        match farewell {
-            None if !draining.is_cancelled() => draining.cancel(),
-            farewell => break Err(Failure::Interrupted(farewell.unwrap_or("Stopped."))),
+fn main() {
+    let status = match run() {
+        Ok(()) => 0,
+        Err(failure) => {
+            // Unlike `eprintln!`, this does not panic when standard error is closed.
+            let _ = writeln!(std::io::stderr(), "{}", output::printable(&failure.to_string()));
+            failure.status()
         }
     };
-    progress.finish();
-    outcome
+    forage_telemetry::finish();
+    exit(status);
 }
 
-fn main() {
-    let outcome = config::parse::<Command>().and_then(|command| {
-        // The command may still be running at the exit, and would panic on a runtime that has shut down.
-        let runtime = Box::leak(tokio::runtime::Runtime::new().map_err(Failure::run)?.into());
-        tokio::runtime::Runtime::block_on(runtime, until_stopped(command))
-    });
-    if let Err(failure) = &outcome {
-        let _ = writeln!(std::io::stderr(), "{}", output::printable(&failure.to_string()));
-    }
-    forage_service::telemetry::finish();
-    exit(outcome.as_ref().map_or_else(Failure::status, |()| 0));
+fn run() -> Result<(), Failure> {
+    let command = config::parse::<Command>()?;
+    let runtime = Runtime::new().map_err(Failure::run)?;
+    // The runtime is never shut down. After a signal the command is still running, and would panic without its runtime.
+    let runtime = Box::leak(Box::new(runtime));
+    runtime.block_on(signals::run_until_stopped(command))
 }

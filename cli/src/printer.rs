@@ -6,29 +6,38 @@ use forage_common::failure::Failure;
 use forage_common::output::write_line;
 use serde::Serialize;
 
-/// JSON Lines on standard output.
+/// Writes JSON Lines to standard output, and remembers why a write failed.
 pub struct Printer {
     out: BufWriter<Stdout>,
-    failure: Option<io::Error>,
+    write_error: Option<io::Error>,
 }
 
 impl Printer {
     pub fn new() -> Self {
-        Self { out: BufWriter::new(io::stdout()), failure: None }
+        Self { out: BufWriter::new(io::stdout()), write_error: None }
     }
 
-    /// Fails once nothing more can be printed, so that the caller stops.
+    /// Prints one record. Fails once nothing more can be printed, so that the caller stops.
     pub fn push(&mut self, record: &impl Serialize) -> Result<(), String> {
-        write_line(&mut self.out, record).map_err(|error| self.failure.insert(error).to_string())
+        if let Err(error) = write_line(&mut self.out, record) {
+            let message = error.to_string();
+            self.write_error = Some(error);
+            return Err(message);
+        }
+        Ok(())
     }
 
-    /// `outcome` is the caller's own, which does not count if printing stopped it.
+    /// Flushes the output and returns the caller's `outcome`. If printing failed, that decides the result instead.
     pub fn finish(mut self, outcome: Result<(), Failure>) -> Result<(), Failure> {
-        match self.failure.take().or_else(|| self.out.flush().err()) {
+        let printed = match self.write_error.take() {
+            Some(error) => Err(error),
+            None => self.out.flush(),
+        };
+        match printed {
+            Ok(()) => outcome,
             // The reader, such as `head`, has seen enough.
-            Some(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
-            Some(error) => Err(Failure::run(format!("standard output: {error}"))),
-            None => outcome,
+            Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+            Err(error) => Err(Failure::run(format!("standard output: {error}"))),
         }
     }
 }

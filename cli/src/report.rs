@@ -1,4 +1,4 @@
-//! `forage report`.
+//! `forage report`: writes one HTML page for one or more runs.
 
 use std::path::PathBuf;
 
@@ -19,12 +19,17 @@ pub struct Arguments {
     max_trajectories: u64,
 }
 
-pub fn run(Arguments { folders, out, max_trajectories }: &Arguments) -> Result<(), Failure> {
-    let out = out.clone().unwrap_or_else(|| match &folders[..] {
-        [folder] => folder.join("report.html"),
-        _ => "report.html".into(),
-    });
+pub fn run(arguments: &Arguments) -> Result<(), Failure> {
+    let Arguments { folders, out, max_trajectories } = arguments;
+    let out = out.clone().unwrap_or_else(|| default_path(folders));
     report::write(folders, &out, *max_trajectories)?;
     print(format!("Wrote {}", out.display()));
     Ok(())
+}
+
+fn default_path(folders: &[PathBuf]) -> PathBuf {
+    match folders {
+        [only_folder] => only_folder.join("report.html"),
+        _ => PathBuf::from("report.html"),
+    }
 }

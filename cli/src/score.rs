@@ -1,4 +1,4 @@
-//! `forage score`.
+//! `forage score`: prints the metrics of saved answers, or of the retriever.
 
 use forage_common::failure::Failure;
 use forage_common::output::print;
@@ -11,11 +11,15 @@ use crate::summary::metrics_table;
 
 pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
     let Scores { summary, left_out } = score::measure(&arguments, progress).await?;
+    if !arguments.json {
+        print(metrics_table(&summary));
+        return Ok(());
+    }
     let mut object = json!(summary);
     if let Some(left_out) = left_out {
         object["missing"] = left_out.missing.into();
         object["without_reference"] = left_out.without_reference.into();
     }
-    print(if arguments.json { object.to_string() } else { metrics_table(&summary) });
+    print(object);
     Ok(())
 }

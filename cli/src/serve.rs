@@ -1,4 +1,4 @@
-//! `forage serve`: one role of a cluster.
+//! `forage serve`: runs one role of a cluster.
 
 use clap::Subcommand;
 use forage_common::failure::Failure;
@@ -26,6 +26,7 @@ pub enum Role {
 }
 
 impl Role {
+    /// The name of the role in traces and metrics.
     pub fn name(&self) -> &'static str {
         match self {
             Self::Coordinator(_) => "coordinator",
@@ -37,18 +38,18 @@ impl Role {
     }
 }
 
-/// Runs until `draining`, and then finishes what it has begun.
+/// Serves until `draining` is cancelled, and then finishes the work that it has begun.
 pub async fn run(role: Role, draining: CancellationToken) -> Result<(), Failure> {
     let name = role.name();
-    let (role, arguments, seat) = match role {
-        Role::Coordinator(arguments) => return coordinator::run(name, arguments, draining).await,
-        Role::Actor(arguments) => (WorkerRole::Actor, arguments, None),
-        Role::Retriever(arguments) => (WorkerRole::Retriever, arguments, None),
-        Role::Judge(arguments) => (WorkerRole::Judge, arguments, None),
+    match role {
+        Role::Coordinator(arguments) => coordinator::run(name, arguments, draining).await,
+        Role::Actor(arguments) => workers::run(name, WorkerRole::Actor, arguments, None, draining).await,
+        Role::Retriever(arguments) => workers::run(name, WorkerRole::Retriever, arguments, None, draining).await,
+        Role::Judge(arguments) => workers::run(name, WorkerRole::Judge, arguments, None, draining).await,
         Role::Learner { mut arguments, ranks } => {
-            arguments.device = ranks.device(arguments.device);
-            (WorkerRole::Learner, arguments, ranks.seat()?)
+            arguments.device = ranks.local_device(arguments.device);
+            let rank_config = ranks.rank_config()?;
+            workers::run(name, WorkerRole::Learner, arguments, rank_config, draining).await
         }
-    };
-    workers::run(name, role, arguments, seat, draining).await
+    }
 }

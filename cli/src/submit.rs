@@ -1,16 +1,16 @@
-//! `forage submit`.
+//! `forage submit`: sends a recipe and its files to a cluster, and follows the job.
 
 use std::path::PathBuf;
 
 use forage_common::failure::Failure;
 use forage_common::output::print;
 use forage_common::progress::Progress;
-use forage_core::recipe::Use;
+use forage_core::recipe::{Recipe, Use};
 use forage_data::RecipeSource;
 use forage_job_client::{Connection, submit};
 use forage_proto::v1::branch::Checkpoint;
 use forage_proto::v1::{Branch, SubmitJobRequest};
-use forage_service::random_id;
+use forage_rpc::random_id;
 
 use crate::job;
 
@@ -43,35 +43,46 @@ pub struct Arguments {
     connection: Connection,
 }
 
+/// Parses `JOB`, `JOB@best` or `JOB@STEP`.
 fn parse_branch(text: &str) -> Result<Branch, &'static str> {
-    let (job_id, checkpoint) = match text.split_once('@') {
-        None => (text, None),
-        Some((job, "best")) => (job, Some(Checkpoint::Best(true))),
-        Some((job, step)) => {
-            (job, Some(Checkpoint::Step(step.parse().map_err(|_| "expected best or a step after @")?)))
-        }
+    let Some((job_id, suffix)) = text.split_once('@') else {
+        return Ok(Branch { job_id: text.to_owned(), checkpoint: None });
     };
-    Ok(Branch { job_id: job_id.to_owned(), checkpoint })
+    let checkpoint = if suffix == "best" {
+        Checkpoint::Best(true)
+    } else {
+        let step = suffix.parse().map_err(|_| "expected best or a step after @")?;
+        Checkpoint::Step(step)
+    };
+    Ok(Branch { job_id: job_id.to_owned(), checkpoint: Some(checkpoint) })
 }
 
 pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
-    let Arguments { recipe: path, set, name, request_id, from: branch, eval, no_wait, out, connection } = arguments;
-    let recipe = match eval {
-        // As in `forage eval`, every row counts unless an override says otherwise.
-        true => RecipeSource::Toml(&path)
-            .load(&[vec!["eval.limit=".into()], set].concat(), Use::Evaluation)?
-            .without_training(),
-        false => RecipeSource::Toml(&path).load(&set, Use::Training)?,
-    };
-    let client = connection.client()?;
+    let recipe = load_recipe(&arguments)?;
+    let client = arguments.connection.client()?;
+    let recipe_name = arguments.recipe.file_stem().unwrap_or_default().to_string_lossy();
     let request = SubmitJobRequest {
-        request_id: request_id.unwrap_or_else(|| random_id(16)),
-        name: name.unwrap_or_else(|| path.file_stem().unwrap_or_default().to_string_lossy().into()),
-        branch,
-        evaluate_only: eval,
+        request_id: arguments.request_id.unwrap_or_else(|| random_id(16)),
+        name: arguments.name.unwrap_or_else(|| recipe_name.into_owned()),
+        branch: arguments.from,
+        evaluate_only: arguments.eval,
         ..SubmitJobRequest::default()
     };
-    let id = submit(&client, &recipe, request, progress).await?;
-    print(&id);
-    if no_wait { Ok(()) } else { job::watch(&client, &id, out.as_deref(), progress).await }
+    let job_id = submit(&client, &recipe, request, progress).await?;
+    print(&job_id);
+    if arguments.no_wait {
+        return Ok(());
+    }
+    job::watch(&client, &job_id, arguments.out.as_deref(), progress).await
+}
+
+fn load_recipe(arguments: &Arguments) -> Result<Recipe, Failure> {
+    let source = RecipeSource::Toml(&arguments.recipe);
+    if !arguments.eval {
+        return Ok(source.load(&arguments.set, Use::Training)?);
+    }
+    // As in `forage eval`, every row is evaluated unless `--set` gives a limit.
+    let mut overrides = vec!["eval.limit=".to_owned()];
+    overrides.extend_from_slice(&arguments.set);
+    Ok(source.load(&overrides, Use::Evaluation)?.without_training())
 }

@@ -1,5 +1,6 @@
-//! `forage train`: checks the input, starts the five services on loopback, and watches the job. It has no training
-//! loop of its own.
+//! `forage train`: checks the input, starts the five services on loopback, and watches the job.
+//!
+//! There is no training loop here. The coordinator drives the job, exactly as it does on a cluster.
 
 use std::path::{Path, PathBuf};
 
@@ -26,14 +27,16 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
-    let prepared =
-        intake::for_this_machine(forage_data::load_recipe(&arguments.recipe, &arguments.set)?, progress).await?;
+    let recipe = forage_data::load_recipe(&arguments.recipe, &arguments.set)?;
+    let prepared = intake::for_this_machine(recipe, progress).await?;
     if arguments.dry_run {
         progress.finish();
         print(format!("{:#}", prepared.spec.manifest()));
         return Ok(());
     }
-    let out = arguments.out.unwrap_or_else(|| Path::new("runs").join(arguments.recipe.file_stem().unwrap_or_default()));
-    print(summary::render(&embedded::run(prepared, &out, progress).await?, &out));
+    let recipe_name = arguments.recipe.file_stem().unwrap_or_default();
+    let out = arguments.out.unwrap_or_else(|| Path::new("runs").join(recipe_name));
+    let history = embedded::run(prepared, &out, progress).await?;
+    print(summary::render(&history, &out));
     Ok(())
 }

@@ -1,7 +1,7 @@
 //! Assembles the five roles: all in this process for an embedded run, or one at a time as the servers of a cluster.
 
 pub mod embedded;
-mod identity;
 pub mod intake;
+mod resume;
 pub mod serve;
 mod worker;

@@ -1,10 +1,10 @@
-//! A conversation with a policy, through the actor and the retriever that training uses.
+//! Holds a conversation with a policy, through the actor and the retriever that training uses.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;
 
-use forage_actor::Actor;
 pub use forage_actor::Written;
+use forage_actor::{Actor, ActorError};
 use forage_common::failure::Failure;
 use forage_common::settings;
 use forage_core::codec::Codec;
@@ -13,63 +13,62 @@ use forage_core::example::{Example, Role, Utterance};
 use forage_core::recipe::Recipe;
 use forage_core::seed::Seed;
 use forage_core::trajectory::Trajectory;
-use forage_model::decoder::{Adapter, SharedDecoder, read_peft};
+use forage_model::decoder::{Adapter, Decoder, SharedDecoder, read_peft};
 use forage_model::engine::{Engine, Policy, Sampling};
 use forage_model::text::ChatTokenizer;
 use forage_model::{ModelError, tensors, thread};
 use forage_retriever_svc::Retriever;
 use forage_roles::intake;
-use forage_service::auth::Tokens;
-use forage_service::server::{Builder, Listening, Server};
-use forage_service::{client, random_id};
+use forage_rpc::auth::Tokens;
+use forage_rpc::server::{BoundSocket, Builder, Server};
+use forage_rpc::{client, random_id};
 use tokio::sync::mpsc::UnboundedSender;
 
+/// A loaded policy and retriever, and what has been said so far.
 pub struct Conversation {
     actor: Actor,
     policy: Policy,
-    /// The profile, and what has been said.
+    /// Holds the profile, the earlier turns and the current question.
     example: Example,
+    /// Kept only so that the server goes on running.
     _retriever: Server,
 }
 
 impl Conversation {
+    /// Loads the recipe's policy, and starts its retriever on a loopback port. `example` has the asker's profile.
     pub async fn start(recipe: Recipe, example: Example) -> Result<Self, Failure> {
         intake::require_devices(&recipe)?;
         let spec = settings::spec(recipe)?;
-        let (recipe, (folder, decoder)) = (Arc::new(spec.recipe.clone()), SharedDecoder::default().get(&spec).await?);
+        let recipe = Arc::new(spec.recipe.clone());
+        let (folder, decoder) = SharedDecoder::default().get(&spec).await?;
         let prompts = spec.prompts().map_err(Failure::input)?;
-        let protocol =
-            Protocol::new(&recipe, prompts.into(), Arc::new(ChatTokenizer::load(&folder)?)).map_err(Failure::input)?;
+        let tokenizer = Arc::new(ChatTokenizer::load(&folder)?);
+        let protocol = Protocol::new(&recipe, prompts.into(), tokenizer).map_err(Failure::input)?;
         intake::check_episodes_fit(&recipe, &protocol, &decoder.config)?;
+        let policy = load_policy(&recipe, &decoder).await?;
 
-        let (adapter, config, placement) = (recipe.model.adapter.clone(), decoder.config.clone(), decoder.placement);
-        let read = move || {
-            let Some(folder) = adapter else { return Ok(Policy::PRETRAINED) };
-            let (lora, weights) = read_peft(&folder, &config)?;
-            Ok::<_, ModelError>(Policy::new(&Adapter::from_tensors(
-                &config,
-                placement,
-                &lora,
-                &tensors::from_bytes(&weights)?,
-            )?))
-        };
-        let policy = thread::run("weights", 1, read).await?;
+        // Other users of this machine can reach a loopback port too, so every call needs a token.
+        let socket = BoundSocket::on_loopback()?;
+        let token = random_id(16);
+        let retriever = Retriever::load(&spec).await?;
+        let mut builder = Builder::on_loopback().with(retriever.into_server());
+        // The line is NAME ROLE TOKEN.
+        let token_line = format!("worker worker {token}");
+        builder.tokens = Some(Tokens::parse(&token_line, NonZeroU32::MAX).map_err(Failure::run)?);
 
-        // Other users of this machine can reach the port too.
-        let (socket, token) = (Listening::on_loopback()?, random_id(16));
-        let mut server = Builder::on_loopback().with(Retriever::load(&spec).await?.into_server());
-        server.tokens = Some(Tokens::parse(&format!("worker worker {token}"), NonZeroU32::MAX).map_err(Failure::run)?);
         let actor = Actor {
             job_id: String::new(),
             protocol: protocol.into(),
             engine: Engine::for_recipe(&recipe, decoder, recipe.actor.kv_cache_mb)?,
             retriever: client::retriever(socket.pool(Some(token))),
+            // Nothing is scored, so this client is never used.
             judge: client::judge(socket.pool(None)),
             remote_rewards: Default::default(),
             bertscore: None,
             recipe,
         };
-        Ok(Self { actor, policy, example, _retriever: server.start_on(socket).await? })
+        let server = builder.start_on(socket).await?;
+        Ok(Self { actor, policy, example, _retriever: server })
     }
 
     /// The tokenizer that turns the tokens of an answer into text.
@@ -86,18 +85,35 @@ impl Conversation {
     pub async fn ask(&mut self, question: String, live: UnboundedSender<Written>) -> Result<Trajectory, Failure> {
         self.example.question = question.clone();
         let recipe = &self.actor.recipe;
-        let seed = Seed::new(recipe.seed).with(&question).at(self.example.history.len() as u64);
+        let turn = self.example.history.len() as u64;
+        let seed = Seed::new(recipe.seed).with(&question).at(turn);
         let sampling =
             Sampling { temperature: recipe.eval.temperature, top_p: recipe.rollout.top_p, allowed: None, seed };
-        let trajectory = self.actor.answer(&self.example, &self.policy, sampling, live).await;
-        let trajectory = trajectory.map_err(|error| match error {
-            forage_actor::ActorError::Episode(_) => Failure::input(error),
-            _ => Failure::run(error),
-        })?;
+        let trajectory = match self.actor.answer(&self.example, &self.policy, sampling, live).await {
+            Ok(trajectory) => trajectory,
+            // The question is at fault, for example because it is too long for the prompt.
+            Err(error @ ActorError::Episode(_)) => return Err(Failure::input(error)),
+            Err(error) => return Err(Failure::run(error)),
+        };
         self.example.history.push(Utterance { role: Role::User, text: question });
         if let Some(answer) = &trajectory.answer {
             self.example.history.push(Utterance { role: Role::Assistant, text: answer.clone() });
         }
         Ok(trajectory)
     }
+}
+
+/// The base model with the recipe's adapter, or the base model alone if the recipe has none.
+async fn load_policy(recipe: &Recipe, decoder: &Decoder) -> Result<Policy, ModelError> {
+    let adapter_folder = recipe.model.adapter.clone();
+    let config = decoder.config.clone();
+    let placement = decoder.placement;
+    let load = move || {
+        let Some(folder) = adapter_folder else { return Ok(Policy::PRETRAINED) };
+        let (lora, bytes) = read_peft(&folder, &config)?;
+        let weights = tensors::from_bytes(&bytes)?;
+        let adapter = Adapter::from_tensors(&config, placement, &lora, &weights)?;
+        Ok(Policy::new(&adapter))
+    };
+    thread::run("weights", 1, load).await
 }

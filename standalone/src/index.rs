@@ -1,16 +1,18 @@
 //! Builds a corpus's index on disk.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use forage_common::failure::Failure;
 use forage_common::progress::Progress;
 use forage_common::settings::{Settings, locate};
 use forage_core::job::JobSpec;
-use forage_data::{file_sha256, for_each_passage};
+use forage_core::recipe::Recipe;
+use forage_data::{DataError, file_sha256, for_each_passage};
 use forage_retriever_svc::Method;
 use forage_retriever_svc::disk::{BuildSettings, Builder, Shard};
 use forage_retriever_svc::graph::Precision;
 
+/// The default number of passages in each part of an index.
 pub const PART_PASSAGES: u64 = 1_000_000;
 
 #[derive(clap::Args)]
@@ -40,46 +42,88 @@ pub struct Arguments {
 }
 
 /// An index after this machine has built its share.
-pub struct Built {
+pub struct BuiltIndex {
     pub folder: PathBuf,
+    /// The number of passages in the whole corpus.
     pub passages: u64,
+    /// The number of parts in the whole index.
     pub parts: u64,
     /// How many of the parts are left to other shards.
     pub missing_parts: usize,
 }
 
-pub async fn build(arguments: Arguments, progress: &Progress) -> Result<Built, Failure> {
-    let Arguments { corpus, out, method, encoder, precision, shard, part_size, settings } = arguments;
-    let method = method.as_deref().or(encoder.as_ref().map(|_| "dense"));
-    let flags = [("retrieval.method", method), ("retrieval.encoder", encoder.as_deref()), ("retrieval.url", Some(""))];
-    let (recipe, corpus) = (settings.load(&flags)?, locate(&corpus).await?);
+/// Builds those parts of this shard that the index's folder does not have yet.
+pub async fn build(arguments: Arguments, progress: &Progress) -> Result<BuiltIndex, Failure> {
+    let recipe = load_recipe(&arguments)?;
+    let corpus = locate(&arguments.corpus).await?;
 
-    // A first pass, so that a bad last row does not waste hours of embedding.
+    // The whole corpus is read once first, so that a bad last row does not waste hours of embedding.
     progress.status("checking the corpus");
-    let (checksum, mut passages) = (file_sha256(&corpus)?, 0);
-    for_each_passage(&corpus, |_| {
-        passages += 1;
+    let checksum = file_sha256(&corpus)?;
+    let passages = count_passages(&corpus)?;
+    progress.finish();
+
+    let threads = recipe.model.threads;
+    let method = Method::load(&JobSpec::of_recipe(recipe), threads).await?;
+    let settings = BuildSettings {
+        method,
+        precision: arguments.precision,
+        part_passages: arguments.part_size,
+        shard: arguments.shard,
+    };
+    let mut builder = Builder::open(&arguments.out, checksum, passages, settings)?;
+    if builder.passages_due() > 0 {
+        index_passages(&corpus, &mut builder, progress)?;
+    }
+    let parts = builder.manifest().parts();
+    let missing_parts = builder.manifest().missing_parts(&arguments.out).count();
+    Ok(BuiltIndex { folder: arguments.out, passages, parts, missing_parts })
+}
+
+fn load_recipe(arguments: &Arguments) -> Result<Recipe, Failure> {
+    let encoder = arguments.encoder.as_deref();
+    let mut method = arguments.method.as_deref();
+    if method.is_none() && encoder.is_some() {
+        method = Some("dense");
+    }
+    // The index is built here even if the recipe searches a remote server. An empty value unsets the key.
+    arguments.settings.load(&[
+        ("retrieval.method", method),
+        ("retrieval.encoder", encoder),
+        ("retrieval.url", Some("")),
+    ])
+}
+
+fn count_passages(corpus: &Path) -> Result<u64, DataError> {
+    let mut count = 0;
+    for_each_passage(corpus, |_| {
+        count += 1;
         Ok(())
     })?;
-    progress.finish();
-    let method = Method::load(&JobSpec::of_recipe(recipe.clone()), recipe.model.threads).await?;
-    let settings = BuildSettings { method, precision, part_passages: part_size, shard };
-    let mut builder = Builder::open(&out, checksum, passages, settings)?;
+    Ok(count)
+}
 
-    if builder.passages_due() > 0 {
-        progress.count("indexing", builder.passages_due());
-        let mut failure = None;
-        let read = for_each_passage(&corpus, |passage| {
-            if builder.push(passage).map_err(|error| failure.insert(error).to_string())? {
+fn index_passages(corpus: &Path, builder: &mut Builder, progress: &Progress) -> Result<(), Failure> {
+    progress.count("indexing", builder.passages_due());
+    // The reader would report any error as a fault of the corpus, so the builder's own error is kept apart.
+    let mut build_error = None;
+    let read_outcome = for_each_passage(corpus, |passage| match builder.push(passage) {
+        Ok(was_indexed) => {
+            if was_indexed {
                 progress.advance();
             }
             Ok(())
-        });
-        failure.map_or(Ok(()), Err)?;
-        read?;
-        progress.finish();
+        }
+        Err(error) => {
+            let message = error.to_string();
+            build_error = Some(error);
+            Err(message)
+        }
+    });
+    if let Some(error) = build_error {
+        return Err(error.into());
     }
-    let parts = builder.manifest().parts();
-    let missing_parts = builder.manifest().missing_parts(&out).count();
-    Ok(Built { folder: out, passages, parts, missing_parts })
+    read_outcome?;
+    progress.finish();
+    Ok(())
 }

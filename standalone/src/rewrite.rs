@@ -1,6 +1,6 @@
-//! Has a model make each question stand without its conversation.
+//! Has a model rewrite each question so that it can be understood without its conversation.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use forage_actor::rewrite;
@@ -10,7 +10,7 @@ use forage_common::settings::{self, Settings, locate};
 use forage_core::episode::Protocol;
 use forage_core::example::Example;
 use forage_core::recipe::Recipe;
-use forage_data::{Shelf, for_each_example};
+use forage_data::{ExampleFile, for_each_example};
 use forage_model::decoder::Decoder;
 use forage_model::engine::{Engine, Policy};
 use forage_model::hub::ModelFolder;
@@ -18,7 +18,7 @@ use forage_model::placement::Placement;
 use forage_model::text::ChatTokenizer;
 use futures::{StreamExt, TryStreamExt, stream};
 
-/// Stands in the place of a model's name where there was no conversation to resolve.
+/// The `rewrite_model` of a question that has no earlier turns, and is therefore its own rewrite.
 const COPIED: &str = "(the question itself)";
 
 #[derive(clap::Args)]
@@ -31,7 +31,7 @@ pub struct Arguments {
     settings: Settings,
 }
 
-/// Hands each row to `emit`, in the order of the file.
+/// Adds a rewrite to each row that lacks one, and hands every row to `emit` in the order of the file.
 pub async fn run(
     arguments: Arguments,
     progress: &Progress,
@@ -41,56 +41,79 @@ pub async fn run(
     if recipe.model.name.is_empty() {
         return Err(Failure::input("choose the model that writes the rewrites with --model"));
     }
-    // Read whole first, so that a bad row is found before the slow work.
-    let mut shelf = Shelf::new().map_err(Failure::run)?;
-    for_each_example(&locate(&arguments.file).await?, |example| {
-        shelf.push(&example).map_err(|cause| cause.to_string())
-    })?;
-    let writer = Writer::load(recipe).await?;
+    // The whole file is read first, so that a bad row is found before the slow work.
+    let examples = read_all(&arguments.file).await?;
+    let rewriter = Rewriter::load(recipe).await?;
 
-    let complete = async |index| writer.complete(shelf.get(index).map_err(Failure::run)?).await;
-    let mut examples = stream::iter(0..shelf.len()).map(complete).buffered(writer.recipe.actor.concurrent_tasks);
-    let (mut filled, mut left) = (0, 0);
-    progress.count("rewriting", shelf.len() as u64);
-    while let Some((example, is_new)) = examples.try_next().await? {
-        (filled, left) = (filled + usize::from(is_new), left + usize::from(example.rewrite.is_none()));
-        emit(&example).map_err(Failure::run)?;
+    let complete_row = async |index| {
+        let example = examples.get(index).map_err(Failure::run)?;
+        rewriter.complete(example).await
+    };
+    let row_count = examples.len();
+    let mut rows = stream::iter(0..row_count).map(complete_row).buffered(rewriter.recipe.actor.concurrent_tasks);
+    let mut filled = 0_usize;
+    let mut still_missing = 0_usize;
+    progress.count("rewriting", row_count as u64);
+    while let Some(row) = rows.try_next().await? {
+        if row.has_new_rewrite {
+            filled += 1;
+        }
+        if row.example.rewrite.is_none() {
+            still_missing += 1;
+        }
+        emit(&row.example).map_err(Failure::run)?;
         progress.advance();
     }
-    progress.say(&format!("Filled in {filled} rewrites in {} rows. {left} rows still have none.", shelf.len()));
+    progress.say(&format!("Filled in {filled} rewrites in {row_count} rows. {still_missing} rows still have none."));
     Ok(())
 }
 
-struct Writer {
+async fn read_all(file: &Path) -> Result<ExampleFile, Failure> {
+    let mut examples = ExampleFile::new().map_err(Failure::run)?;
+    let path = locate(file).await?;
+    for_each_example(&path, |example| examples.push(&example).map_err(|cause| cause.to_string()))?;
+    Ok(examples)
+}
+
+/// The model that writes the rewrites.
+struct Rewriter {
     recipe: Recipe,
     protocol: Arc<Protocol>,
     engine: Engine,
 }
 
-impl Writer {
+struct CompletedRow {
+    example: Example,
+    has_new_rewrite: bool,
+}
+
+impl Rewriter {
     async fn load(recipe: Recipe) -> Result<Self, Failure> {
-        let (prompts, placement) =
-            (settings::spec(recipe.clone())?.prompts().map_err(Failure::input)?, Placement::of(&recipe.model)?);
+        let prompts = settings::spec(recipe.clone())?.prompts().map_err(Failure::input)?;
+        let placement = Placement::of(&recipe.model)?;
         let folder = ModelFolder::find(&recipe.model.name, &recipe.model.revision).await?;
-        let protocol = Protocol::new(&recipe, prompts.into(), Arc::new(ChatTokenizer::load(&folder)?));
-        let protocol = Arc::new(protocol.map_err(Failure::input)?);
+        let tokenizer = Arc::new(ChatTokenizer::load(&folder)?);
+        let protocol = Arc::new(Protocol::new(&recipe, prompts.into(), tokenizer).map_err(Failure::input)?);
         let engine = Engine::for_recipe(&recipe, Decoder::open(folder, placement).await?, recipe.actor.kv_cache_mb)?;
         Ok(Self { recipe, protocol, engine })
     }
 
-    /// Also says whether the rewrite is new.
-    async fn complete(&self, example: Example) -> Result<(Example, bool), Failure> {
-        let (rewrite, author) = match &example {
-            Example { rewrite: Some(_), .. } => (None, ""),
-            Example { history, question, .. } if history.is_empty() => (Some(question.clone()), COPIED),
-            _ => (
-                rewrite(&self.engine, &self.protocol, &Policy::PRETRAINED, &example).await.map_err(Failure::run)?,
-                self.recipe.model.name.as_str(),
-            ),
-        };
-        Ok(match rewrite {
-            Some(_) => (Example { rewrite, rewrite_model: Some(author.to_owned()), ..example }, true),
-            None => (example, false),
-        })
+    /// Gives the example a rewrite if it has none. It stays without one if the model gives no usable rewrite.
+    async fn complete(&self, mut example: Example) -> Result<CompletedRow, Failure> {
+        if example.rewrite.is_some() {
+            return Ok(CompletedRow { example, has_new_rewrite: false });
+        }
+        if example.history.is_empty() {
+            example.rewrite = Some(example.question.clone());
+            example.rewrite_model = Some(COPIED.to_owned());
+            return Ok(CompletedRow { example, has_new_rewrite: true });
+        }
+        example.rewrite =
+            rewrite(&self.engine, &self.protocol, &Policy::PRETRAINED, &example).await.map_err(Failure::run)?;
+        let has_new_rewrite = example.rewrite.is_some();
+        if has_new_rewrite {
+            example.rewrite_model = Some(self.recipe.model.name.clone());
+        }
+        Ok(CompletedRow { example, has_new_rewrite })
     }
 }

@@ -1,4 +1,4 @@
-//! `forage ask`: a question or a conversation, through the actor and the retriever that training uses.
+//! `forage ask`: puts one question to a policy, or holds a conversation with it on the terminal.
 
 mod stream;
 
@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use forage_common::failure::Failure;
 use forage_common::output::print;
 use forage_common::progress::Progress;
-use forage_common::settings::{of_policy, with_flags};
+use forage_common::settings::of_policy;
 use forage_core::example::Example;
 use forage_core::recipe::{Prefetch, Recipe, Use};
 use forage_core::trajectory::Trajectory;
@@ -39,62 +39,112 @@ pub struct Arguments {
 }
 
 pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failure> {
-    let recipe = load(&arguments)?;
-    let profile = arguments.profile.as_deref().map(read_profile).transpose()?.unwrap_or_default();
+    if let Some(question) = &arguments.question
+        && question.trim().is_empty()
+    {
+        return Err(Failure::input("the question is empty"));
+    }
+    let recipe = load_recipe(&arguments)?;
+    let profile = match &arguments.profile {
+        Some(path) => read_profile(path)?,
+        None => Vec::new(),
+    };
     progress.status("loading the models");
     let mut conversation = Conversation::start(recipe, Example { profile, ..Example::default() }).await?;
     progress.finish();
-    if let Some(question) = arguments.question {
-        return ask(&mut conversation, question, arguments.json).await;
+
+    let output = if arguments.json { Output::JsonLine } else { Output::Stream };
+    match arguments.question {
+        Some(question) => ask(&mut conversation, question, output).await,
+        None => ask_each_input_line(&mut conversation, output, progress).await,
     }
-    let is_typed = io::stdin().is_terminal();
-    if is_typed {
+}
+
+/// How an answer is printed.
+#[derive(Clone, Copy)]
+enum Output {
+    /// The whole episode, token by token.
+    Stream,
+    /// One line, when the episode is over.
+    JsonLine,
+}
+
+fn load_recipe(arguments: &Arguments) -> Result<Recipe, Failure> {
+    let recipe = of_policy(&arguments.source, &overrides(arguments), Use::Settings)?;
+    if recipe.model.name.is_empty() {
+        return Err(Failure::input("model.name is missing: give a hub id or a folder"));
+    }
+    let searches = recipe.eval_searches() > 0 || recipe.rollout.prefetch != Prefetch::None;
+    if searches && recipe.retrieval.is_personal() && arguments.profile.is_none() {
+        return Err(Failure::input("there is nothing to search: give --profile or --corpus"));
+    }
+    // Nothing is scored. Without rewards, no judge is needed.
+    Ok(Recipe { rewards: Vec::new(), ..recipe })
+}
+
+/// This command's own overrides of the recipe, and then those of `--set`, which therefore win.
+fn overrides(arguments: &Arguments) -> Vec<String> {
+    let mut overrides = vec!["eval.temperature=0".to_owned(), "eval.swap_profiles=false".to_owned()];
+    if arguments.profile.is_some() || arguments.corpus.is_some() {
+        // Either flag replaces whatever the recipe searches. An empty value unsets a key.
+        let corpus = arguments.corpus.as_deref().unwrap_or_default();
+        overrides.push("retrieval.index=".to_owned());
+        overrides.push("retrieval.url=".to_owned());
+        overrides.push(format!("retrieval.corpus={corpus}"));
+    }
+    overrides.extend_from_slice(&arguments.set);
+    overrides
+}
+
+async fn ask_each_input_line(
+    conversation: &mut Conversation,
+    output: Output,
+    progress: &Progress,
+) -> Result<(), Failure> {
+    let is_interactive = io::stdin().is_terminal();
+    if is_interactive {
         progress.say("Type a question. An empty line starts a new conversation, and Ctrl-D ends.");
     }
     loop {
-        let _ = console::Term::stderr().write_str(if is_typed { "> " } else { "" });
+        if is_interactive {
+            let _ = console::Term::stderr().write_str("> ");
+        }
         let Some(line) = io::stdin().lines().next() else { return Ok(()) };
-        match line.map_err(|cause| Failure::input(format!("standard input: {cause}")))?.trim() {
-            "" => conversation.clear(),
-            question => match ask(&mut conversation, question.to_owned(), arguments.json).await {
-                Err(failure @ Failure::Input(_)) if is_typed => progress.say(&failure.to_string()),
-                outcome => outcome?,
-            },
+        let line = line.map_err(|cause| Failure::input(format!("standard input: {cause}")))?;
+        let question = line.trim();
+        if question.is_empty() {
+            conversation.clear();
+            continue;
+        }
+        match ask(conversation, question.to_owned(), output).await {
+            Ok(()) => {}
+            // A person can try another question, for example after one that was too long.
+            Err(failure @ Failure::Input(_)) if is_interactive => progress.say(&failure.to_string()),
+            Err(failure) => return Err(failure),
         }
     }
 }
 
-fn load(Arguments { source, question, profile, corpus, set, .. }: &Arguments) -> Result<Recipe, Failure> {
-    if question.as_ref().is_some_and(|question| question.trim().is_empty()) {
-        return Err(Failure::input("the question is empty"));
-    }
-    let unset = (profile.is_some() || corpus.is_some()).then_some("");
-    let sources =
-        [("retrieval.index", unset), ("retrieval.url", unset), ("retrieval.corpus", corpus.as_deref().or(unset))];
-    let defaults = with_flags(&["eval.temperature=0", "eval.swap_profiles=false"].map(String::from), &sources);
-    let recipe = of_policy(source, &[&defaults[..], set].concat(), Use::Settings)?;
-    let searches = recipe.eval_searches() > 0 || recipe.rollout.prefetch != Prefetch::None;
-    match () {
-        () if recipe.model.name.is_empty() => Err(Failure::input("model.name is missing: give a hub id or a folder")),
-        () if searches && recipe.retrieval.is_personal() && profile.is_none() => {
-            Err(Failure::input("there is nothing to search: give --profile or --corpus"))
-        }
-        // Nothing is scored, so no judge is needed.
-        () => Ok(Recipe { rewards: Vec::new(), ..recipe }),
-    }
-}
-
-async fn ask(conversation: &mut Conversation, question: String, as_json: bool) -> Result<(), Failure> {
+async fn ask(conversation: &mut Conversation, question: String, output: Output) -> Result<(), Failure> {
     let codec = conversation.codec();
-    let (live, written) = mpsc::unbounded_channel();
-    let show = async { if as_json { Ok(()) } else { stream::show(written, &*codec).await } };
-    let (trajectory, shown) = tokio::join!(conversation.ask(question.clone(), live), show);
-    let Trajectory { answer, queries, retrieved, .. } = trajectory?;
-    shown?;
-    if as_json {
-        print(json!({"question": question, "answer": answer, "queries": queries, "retrieved": retrieved}));
-    } else if answer.is_none() {
-        print("(It gave no answer.)");
+    let (token_sender, token_receiver) = mpsc::unbounded_channel();
+    let answering = conversation.ask(question.clone(), token_sender);
+    let streaming = async {
+        match output {
+            Output::Stream => stream::show(token_receiver, &*codec).await,
+            Output::JsonLine => Ok(()),
+        }
+    };
+    let (answered, streamed) = tokio::join!(answering, streaming);
+    let Trajectory { answer, queries, retrieved, .. } = answered?;
+    streamed?;
+
+    match output {
+        Output::JsonLine => {
+            print(json!({"question": question, "answer": answer, "queries": queries, "retrieved": retrieved}));
+        }
+        Output::Stream if answer.is_none() => print("(It gave no answer.)"),
+        Output::Stream => {}
     }
     Ok(())
 }

@@ -1,4 +1,4 @@
-//! Prints an episode as its tokens come.
+//! Prints an episode while its tokens arrive.
 
 use std::io::{self, Write};
 
@@ -11,25 +11,39 @@ use tokio::sync::mpsc::UnboundedReceiver;
 
 use crate::summary::paint;
 
+/// Prints everything after the prompt, in its author's colour, until the channel closes.
 pub async fn show(mut written: UnboundedReceiver<Written>, codec: &dyn Codec) -> Result<(), Failure> {
-    let (mut next, mut tokens, mut shown) = (0, Vec::new(), 0);
+    let mut next_position = 0;
+    let mut tokens = Vec::new();
+    let mut printed_chars = 0;
     while let Some(Written { position, author, token }) = written.recv().await {
-        if position < next {
+        // The actor sends the tokens in order, but some of them twice.
+        if position < next_position {
             continue;
         }
-        next = position + 1;
+        next_position = position + 1;
         if author == Author::Prompt || codec.is_end(token) {
             continue;
         }
-        // A token's text depends on those before it, and it may end inside a character.
+
+        // A token's text depends on the tokens before it, so all of them are decoded again.
         tokens.push(token);
         let text = codec.decode(&tokens)?;
-        let news: String = text.trim_end_matches(char::REPLACEMENT_CHARACTER).chars().skip(shown).collect();
-        shown += news.chars().count();
-        let _ = write!(io::stdout(), "{}", paint(author, &news)).and_then(|()| io::stdout().flush());
+        // A token may end inside a character. That character is held back until it is complete.
+        let complete_text = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
+        let new_text: String = complete_text.chars().skip(printed_chars).collect();
+        printed_chars += new_text.chars().count();
+        // As with `print`, it is no failure if the reader has gone.
+        let _ = print_at_once(&paint(author, &new_text));
     }
-    if shown > 0 {
+    if printed_chars > 0 {
         print("");
     }
     Ok(())
+}
+
+fn print_at_once(text: &str) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    stdout.write_all(text.as_bytes())?;
+    stdout.flush()
 }

@@ -8,91 +8,177 @@ use forage_core::example::Example;
 use forage_core::job::{DataFile, JobSpec, SetAside};
 use forage_core::recipe::{Algorithm, Prefetch, Recipe};
 use forage_core::seed::Seed;
-use forage_data::{DataError, Shelf, file_sha256, for_each_example, for_each_passage};
+use forage_data::{DataError, ExampleFile, file_sha256, for_each_example};
 
-pub fn check_corpus(path: &Path) -> Result<DataFile, DataError> {
-    let mut rows = 0;
-    for_each_passage(path, |_| {
-        rows += 1;
-        Ok(())
-    })?;
-    Ok(DataFile { sha256: file_sha256(path)?, rows, rows_used: rows, ..DataFile::default() })
+/// Which of a job's two data sets is meant.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Split {
+    Train,
+    Eval,
 }
 
-pub struct Selection<'a> {
-    pub key: &'a str,
+impl Split {
+    /// The recipe key that names the split's file.
+    fn key(self) -> &'static str {
+        match self {
+            Self::Train => "data.train",
+            Self::Eval => "data.eval",
+        }
+    }
+}
+
+/// Reads one split's file for a recipe.
+pub struct SplitReader<'a> {
+    pub split: Split,
     pub recipe: &'a Recipe,
     pub protocol: &'a Protocol,
-    pub searches: usize,
-    pub limit: Option<usize>,
 }
 
-impl Selection<'_> {
-    /// Notes in `spec` what it found.
-    pub fn read(&self, path: &Path, spec: &mut JobSpec) -> Result<Shelf, DataError> {
-        let mut set_aside = Vec::new();
-        let mut shelf = Shelf::new().map_err(|cause| DataError::in_file(path, cause))?;
-        let (mut file, mut has_profiles) = (DataFile { sha256: file_sha256(path)?, ..DataFile::default() }, false);
-        let mut passed_over: BTreeMap<(String, &str), usize> = BTreeMap::new();
-        for_each_example(path, |example| {
-            file.rows += 1;
-            has_profiles |= !example.profile.is_empty();
-            if let Some(reason) = self.flaw(&example).map_err(|cause| cause.to_string())? {
-                set_aside.push(SetAside {
-                    from: self.key.to_owned(),
-                    example_id: example.id,
-                    reason: reason.to_owned(),
-                });
-                return Ok(());
-            }
-            for term in self.recipe.rewards.iter().filter_map(|term| Some((term.metric(), term.passes_over(&example)?)))
-            {
-                *passed_over.entry(term).or_default() += 1;
-            }
-            shelf.push(&example).map_err(|cause| cause.to_string())
-        })?;
+/// What one pass over a file found.
+struct Scan {
+    sha256: String,
+    rows: usize,
+    has_profiles: bool,
+    usable: ExampleFile,
+    set_aside: Vec<SetAside>,
+    /// How many of the usable rows go without each reward term.
+    skipped_terms: BTreeMap<SkippedTerm, usize>,
+}
 
-        let searches = self.searches > 0 || self.recipe.rollout.prefetch != Prefetch::None;
-        if self.recipe.retrieval.is_personal() && searches && !has_profiles {
-            return Err(DataError::in_file(path, "no row has a profile to search, so set retrieval.corpus"));
-        }
-        let (name, reasons) = (path.display(), count_reasons(&set_aside));
-        if shelf.is_empty() {
-            return Err(DataError::in_file(path, format!("no row can be used: {reasons}")));
-        }
-        if !set_aside.is_empty() {
-            spec.notices.push(format!("{name}: set aside {} of {} rows: {reasons}", set_aside.len(), file.rows));
-        }
-        for ((term, lack), count) in passed_over {
-            spec.notices
-                .push(format!("{name}: {count} of {} usable rows have {lack}, and get no {term} term", shelf.len()));
-            file.rows_without.insert(term, count);
-        }
-        // Spread over the file, and the same for every seed, so that runs can be compared.
-        shelf.keep_lowest(self.limit.unwrap_or(usize::MAX), |id| Seed::new(0).with(id).uniform().to_bits());
-        (file.rows_used, file.rows_set_aside) = (shelf.len(), set_aside.len());
-        spec.files.insert(self.key.to_owned(), file);
-        spec.set_aside.append(&mut set_aside);
-        Ok(shelf)
+/// A reward term that a row does not get.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct SkippedTerm {
+    metric: String,
+    /// What the row lacks, in words that can follow "rows have".
+    reason: &'static str,
+}
+
+impl SplitReader<'_> {
+    /// Returns the examples that the job will use. Adds the file's checksum, its counts and any notices to `spec`.
+    pub fn read(&self, path: &Path, spec: &mut JobSpec) -> Result<ExampleFile, DataError> {
+        let scan = self.scan(path)?;
+        self.check_usable(&scan, path)?;
+        spec.notices.extend(notices(&scan, path));
+
+        let Scan { sha256, rows, mut usable, set_aside, skipped_terms, .. } = scan;
+        // Choosing by a hash of the id spreads the rows over the file. The seed is fixed, so that runs can be compared.
+        usable.keep_lowest(self.max_rows(), |id| Seed::new(0).with(id).uniform().to_bits());
+        let file = DataFile {
+            sha256,
+            rows,
+            rows_used: usable.len(),
+            rows_set_aside: set_aside.len(),
+            rows_without: skipped_terms.into_iter().map(|(term, count)| (term.metric, count)).collect(),
+        };
+        spec.files.insert(self.split.key().to_owned(), file);
+        spec.set_aside.extend(set_aside);
+        Ok(usable)
     }
 
-    fn flaw(&self, example: &Example) -> Result<Option<&'static str>, EpisodeError> {
-        if let Some(lack) = self.recipe.rewards.iter().find_map(|reward| reward.rules_out(example)) {
-            return Ok(Some(lack));
+    fn max_searches(&self) -> usize {
+        match self.split {
+            Split::Train => self.recipe.rollout.max_searches,
+            Split::Eval => self.recipe.eval_searches(),
         }
-        if self.recipe.train.algorithm == Algorithm::Sft && self.key == "data.train" && example.answers.is_empty() {
+    }
+
+    fn max_rows(&self) -> usize {
+        match self.split {
+            Split::Train => usize::MAX,
+            Split::Eval => self.recipe.eval.limit.unwrap_or(usize::MAX),
+        }
+    }
+
+    fn scan(&self, path: &Path) -> Result<Scan, DataError> {
+        let usable = ExampleFile::new().map_err(|cause| DataError::in_file(path, cause))?;
+        let mut scan = Scan {
+            sha256: file_sha256(path)?,
+            rows: 0,
+            has_profiles: false,
+            usable,
+            set_aside: Vec::new(),
+            skipped_terms: BTreeMap::new(),
+        };
+        for_each_example(path, |example| self.add_row(&mut scan, example))?;
+        Ok(scan)
+    }
+
+    fn add_row(&self, scan: &mut Scan, example: Example) -> Result<(), String> {
+        scan.rows += 1;
+        if !example.profile.is_empty() {
+            scan.has_profiles = true;
+        }
+        if let Some(reason) = self.reason_to_set_aside(&example).map_err(|cause| cause.to_string())? {
+            let from = self.split.key().to_owned();
+            scan.set_aside.push(SetAside { from, example_id: example.id, reason: reason.to_owned() });
+            return Ok(());
+        }
+        for term in &self.recipe.rewards {
+            if let Some(reason) = term.passes_over(&example) {
+                *scan.skipped_terms.entry(SkippedTerm { metric: term.metric(), reason }).or_default() += 1;
+            }
+        }
+        scan.usable.push(&example).map_err(|cause| cause.to_string())
+    }
+
+    /// Why the recipe cannot use this example, or `None` if it can.
+    fn reason_to_set_aside(&self, example: &Example) -> Result<Option<&'static str>, EpisodeError> {
+        if let Some(reason) = self.recipe.rewards.iter().find_map(|term| term.rules_out(example)) {
+            return Ok(Some(reason));
+        }
+        let needs_answer = self.recipe.train.algorithm == Algorithm::Sft && self.split == Split::Train;
+        if needs_answer && example.answers.is_empty() {
             return Ok(Some("no reference answer"));
         }
-        let bare = Example { question: example.question.clone(), ..Example::default() };
-        match self.protocol.prompt(&bare, self.searches).and_then(|_| self.protocol.prompt(&bare, 0)) {
-            Err(EpisodeError::PromptTooLong { .. }) => Ok(Some("a prompt longer than rollout.prompt_tokens")),
-            fits => fits.map(|_| None),
+        // A history can be cut to fit, but the question cannot. It must fit the prompts with and without searches.
+        let question_only = Example { question: example.question.clone(), ..Example::default() };
+        for searches in [self.max_searches(), 0] {
+            match self.protocol.prompt(&question_only, searches) {
+                Ok(_) => {}
+                Err(EpisodeError::PromptTooLong { .. }) => {
+                    return Ok(Some("a prompt longer than rollout.prompt_tokens"));
+                }
+                Err(error) => return Err(error),
+            }
         }
+        Ok(None)
+    }
+
+    /// Fails if the file as a whole is of no use to the recipe.
+    fn check_usable(&self, scan: &Scan, path: &Path) -> Result<(), DataError> {
+        let searches = self.max_searches() > 0 || self.recipe.rollout.prefetch != Prefetch::None;
+        if self.recipe.retrieval.is_personal() && searches && !scan.has_profiles {
+            return Err(DataError::in_file(path, "no row has a profile to search, so set retrieval.corpus"));
+        }
+        if scan.usable.is_empty() {
+            let reasons = summarize_reasons(&scan.set_aside);
+            return Err(DataError::in_file(path, format!("no row can be used: {reasons}")));
+        }
+        Ok(())
     }
 }
 
-fn count_reasons(rows: &[SetAside]) -> String {
+/// What the user is told about the rows that were set aside, and about those that go without a reward term.
+fn notices(scan: &Scan, path: &Path) -> Vec<String> {
+    let name = path.display();
+    let mut notices = Vec::new();
+    if !scan.set_aside.is_empty() {
+        let reasons = summarize_reasons(&scan.set_aside);
+        notices.push(format!("{name}: set aside {} of {} rows: {reasons}", scan.set_aside.len(), scan.rows));
+    }
+    let usable = scan.usable.len();
+    for (SkippedTerm { metric, reason }, count) in &scan.skipped_terms {
+        notices.push(format!("{name}: {count} of {usable} usable rows have {reason}, and get no {metric} term"));
+    }
+    notices
+}
+
+/// Counts the rows by reason, as in "3 with no reference answer".
+fn summarize_reasons(rows: &[SetAside]) -> String {
     let mut counts: BTreeMap<&str, usize> = BTreeMap::new();
-    rows.iter().for_each(|row| *counts.entry(&row.reason).or_default() += 1);
-    counts.iter().map(|(reason, count)| format!("{count} with {reason}")).collect::<Vec<_>>().join(", ")
+    for row in rows {
+        *counts.entry(&row.reason).or_default() += 1;
+    }
+    let phrases: Vec<String> = counts.iter().map(|(reason, count)| format!("{count} with {reason}")).collect();
+    phrases.join(", ")
 }

@@ -1,6 +1,6 @@
-//! `forage serve coordinator`.
+//! Runs a coordinator as a server, for `forage serve coordinator`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use forage_common::failure::Failure;
@@ -8,13 +8,14 @@ use forage_coordinator::allow::Allowed;
 use forage_coordinator::journal::{FileJournal, Redis};
 use forage_coordinator::store::Store;
 use forage_coordinator::{Coordinator, Settings};
+use forage_rpc::server::Health;
 use tokio_util::sync::CancellationToken;
 
 use super::listener::Listener;
 use crate::intake;
 
-const PORT: u16 = 50051;
-/// The models of the recipes that ship with Forage.
+const DEFAULT_PORT: u16 = 50051;
+/// The default of `--allow-hub`: the models of the recipes that ship with Forage.
 const SHIPPED_MODELS: &str = "HuggingFaceTB/SmolLM2-*,Qwen/Qwen2.5-*,intfloat/e5-*,facebook/contriever-msmarco,sentence-transformers/all-MiniLM-L6-v2";
 
 #[derive(clap::Args)]
@@ -50,51 +51,74 @@ pub struct Arguments {
     listener: Listener,
 }
 
+/// Serves until `draining` is cancelled. `name` is the role's name in metrics.
 pub async fn run(name: &'static str, arguments: Arguments, draining: CancellationToken) -> Result<(), Failure> {
-    let Arguments {
-        store,
-        redis,
-        cluster_name,
-        allow_path,
-        allow_hub,
-        allow_url,
-        allow_prompts,
-        upload_mb,
-        jobs_per_researcher,
-        listener,
-    } = arguments;
-    let (builder, silence) = (listener.builder(PORT)?, listener.connection.silence());
-    let paths = allow_path.iter().filter(|path| !path.as_os_str().is_empty()).map(std::path::absolute);
-    let allowed = Allowed {
-        paths: paths.collect::<Result<_, _>>().map_err(Failure::input)?,
-        hub: allow_hub,
-        urls: allow_url,
-        prompts: allow_prompts,
-    };
-    let coordinator = Coordinator::new(Settings {
-        store: Store::open(&store).map_err(|cause| Failure::input(format!("--store: {cause}")))?,
-        intake: intake::for_coordinator(),
-        allowed,
-        silence,
-        largest_upload: u64::from(upload_mb) * 1_000_000,
-        most_jobs: jobs_per_researcher,
-    });
-    let redis = redis.map(|url| Redis::new(&url, &cluster_name, silence)).transpose();
-    let redis = redis.map_err(|cause| Failure::input(format!("--redis: {cause}")))?;
-    if redis.is_none() && store.contains("://") {
-        return Err(Failure::input("a store on S3 needs --redis for the journal"));
-    }
+    let builder = arguments.listener.builder(DEFAULT_PORT)?;
+    let coordinator = Coordinator::new(arguments.settings()?);
+    let redis = arguments.redis_client()?;
 
     let server = coordinator.add_services(builder).start().await?;
     let health = server.health.clone();
     let work = async {
-        if let Some(redis) = &redis {
-            return Ok(coordinator.campaign(redis, &health, &draining).await?);
+        match &redis {
+            Some(redis) => Ok(coordinator.campaign(redis, &health, &draining).await?),
+            None => lead_alone(&coordinator, Path::new(&arguments.store), &health, &draining).await,
         }
-        let (journal, history) = FileJournal::open(&PathBuf::from(&store).join("journal"))?;
-        let leading = coordinator.lead(journal, history, Duration::ZERO)?;
-        health.set(true, true).await;
-        draining.run_until_cancelled(leading).await.map_or(Ok(()), |failure| Err(failure.into()))
     };
-    listener.serve(name, server, &draining, work).await
+    arguments.listener.serve(name, server, &draining, work).await
+}
+
+/// Without Redis there is no election. The only coordinator leads at once, with its journal in the store's folder.
+async fn lead_alone(
+    coordinator: &Coordinator,
+    store_folder: &Path,
+    health: &Health,
+    draining: &CancellationToken,
+) -> Result<(), Failure> {
+    let (journal, past_events) = FileJournal::open(&store_folder.join("journal"))?;
+    let leading = coordinator.lead(journal, past_events, Duration::ZERO)?;
+    health.set(true, true).await;
+    match draining.run_until_cancelled(leading).await {
+        Some(failure) => Err(failure.into()),
+        None => Ok(()),
+    }
+}
+
+impl Arguments {
+    fn settings(&self) -> Result<Settings, Failure> {
+        let allowed = self.allowed()?;
+        let store = Store::open(&self.store).map_err(|cause| Failure::input(format!("--store: {cause}")))?;
+        Ok(Settings {
+            store,
+            intake: intake::for_coordinator(),
+            allowed,
+            silence: self.listener.connection.silence(),
+            largest_upload: u64::from(self.upload_mb) * 1_000_000,
+            most_jobs: self.jobs_per_researcher,
+        })
+    }
+
+    fn allowed(&self) -> Result<Allowed, Failure> {
+        let mut paths = Vec::new();
+        for path in &self.allow_path {
+            if !path.as_os_str().is_empty() {
+                paths.push(std::path::absolute(path).map_err(Failure::input)?);
+            }
+        }
+        Ok(Allowed { paths, hub: self.allow_hub.clone(), urls: self.allow_url.clone(), prompts: self.allow_prompts })
+    }
+
+    /// `None` means that the journal is a file.
+    fn redis_client(&self) -> Result<Option<Redis>, Failure> {
+        let Some(url) = &self.redis else {
+            if self.store.contains("://") {
+                return Err(Failure::input("a store on S3 needs --redis for the journal"));
+            }
+            return Ok(None);
+        };
+        match Redis::new(url, &self.cluster_name, self.listener.connection.silence()) {
+            Ok(redis) => Ok(Some(redis)),
+            Err(cause) => Err(Failure::input(format!("--redis: {cause}"))),
+        }
+    }
 }

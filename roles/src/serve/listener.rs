@@ -1,4 +1,4 @@
-//! Where a role listens, and whom it lets in.
+//! What every server shares: where it listens, whom it lets in, and how it shuts down.
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroU32;
@@ -9,12 +9,14 @@ use forage_common::failure::Failure;
 use forage_common::output::print;
 use forage_data::{DataError, read_text};
 use forage_job_client::{Connection, read_pem};
-use forage_service::auth::Tokens;
-use forage_service::server::{Builder, Server};
-use forage_service::{metrics, telemetry};
+use forage_rpc::auth::Tokens;
+use forage_rpc::server::{Builder, Server};
+use forage_telemetry::metrics;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 use tonic::transport::{Certificate, ServerTlsConfig};
+
+use super::engine_metrics;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Serving")]
@@ -45,38 +47,58 @@ pub struct Listener {
 }
 
 impl Listener {
+    /// A server with the address, the tokens and the TLS settings of the flags. It has no services yet.
     pub fn builder(&self, default_port: u16) -> Result<Builder, Failure> {
         let mut builder = Builder::on_loopback();
-        builder.address = self.listen.unwrap_or((Ipv4Addr::LOCALHOST, default_port).into());
-        if let Some(path) = &self.tokens {
-            builder.tokens = Some(
-                Tokens::parse(&read_text(path)?, self.requests_per_second)
-                    .map_err(|cause| DataError::in_file(path, cause))?,
-            );
-        }
-        builder.tls = match (self.connection.identity()?, &self.connection.tls_ca, self.mutual_tls) {
-            (identity, _, false) => identity.map(|identity| ServerTlsConfig::new().identity(identity)),
-            (Some(identity), Some(authority), true) => Some(
-                ServerTlsConfig::new().identity(identity).client_ca_root(Certificate::from_pem(read_pem(authority)?)),
-            ),
-            _ => return Err(Failure::input("--mutual-tls needs --tls-cert, --tls-key and --tls-ca")),
-        };
+        builder.address = self.listen.unwrap_or(SocketAddr::from((Ipv4Addr::LOCALHOST, default_port)));
+        builder.tokens = self.read_tokens()?;
+        builder.tls = self.tls_config()?;
         if !builder.address.ip().is_loopback() {
-            if builder.tokens.is_none() && !self.mutual_tls && !self.insecure {
-                let advice = "Give --tokens or --mutual-tls, or else say --insecure";
-                return Err(Failure::input(format!(
-                    "{} can be reached from other machines, with no authentication. {advice}",
-                    builder.address
-                )));
-            }
-            if builder.tls.is_none() {
-                tracing::warn!("without --tls-cert, profiles and tokens cross the network as plain text");
-            }
+            self.check_safe_on_network(&builder)?;
         }
         Ok(builder)
     }
 
-    /// Runs `work`, which should end once `draining`, and then lets the calls in progress end.
+    fn read_tokens(&self) -> Result<Option<Tokens>, DataError> {
+        let Some(path) = &self.tokens else { return Ok(None) };
+        let text = read_text(path)?;
+        let tokens = Tokens::parse(&text, self.requests_per_second).map_err(|cause| DataError::in_file(path, cause))?;
+        Ok(Some(tokens))
+    }
+
+    fn tls_config(&self) -> Result<Option<ServerTlsConfig>, Failure> {
+        let config = self.connection.identity()?.map(|identity| ServerTlsConfig::new().identity(identity));
+        if !self.mutual_tls {
+            return Ok(config);
+        }
+        match (config, &self.connection.tls_ca) {
+            (Some(config), Some(authority_path)) => {
+                let authority = Certificate::from_pem(read_pem(authority_path)?);
+                Ok(Some(config.client_ca_root(authority)))
+            }
+            _ => Err(Failure::input("--mutual-tls needs --tls-cert, --tls-key and --tls-ca")),
+        }
+    }
+
+    /// A server that other machines can reach must authenticate its callers, unless `--insecure` is given.
+    fn check_safe_on_network(&self, builder: &Builder) -> Result<(), Failure> {
+        let authenticates = builder.tokens.is_some() || self.mutual_tls;
+        if !authenticates && !self.insecure {
+            let advice = "Give --tokens or --mutual-tls, or else say --insecure";
+            return Err(Failure::input(format!(
+                "{} can be reached from other machines, with no authentication. {advice}",
+                builder.address
+            )));
+        }
+        if builder.tls.is_none() {
+            tracing::warn!("without --tls-cert, profiles and tokens cross the network as plain text");
+        }
+        Ok(())
+    }
+
+    /// Runs `work` beside the server, and then lets the server's calls in progress end.
+    ///
+    /// `work` should end soon after `draining` is cancelled. If that takes more than `--drain-seconds`, this fails.
     pub async fn serve(
         &self,
         role: &'static str,
@@ -85,33 +107,42 @@ impl Listener {
         work: impl Future<Output = Result<(), Failure>>,
     ) -> Result<(), Failure> {
         if let Some(address) = self.metrics {
-            let serving = metrics::serve(address, role, super::engines::report).await;
-            serving.map_err(|cause| Failure::run(format!("--metrics: cannot listen on {address}: {cause}")))?;
+            metrics::serve(address, role, engine_metrics::refresh)
+                .await
+                .map_err(|cause| Failure::run(format!("--metrics: cannot listen on {address}: {cause}")))?;
         }
-        let greeting = format!("Listening on {}", server.address);
-        print(if telemetry::logs_json() {
-            json!({"level": "INFO", "message": greeting}).to_string()
-        } else {
-            greeting
-        });
+        print_address(server.address);
+
         let health = server.health.clone();
-        let overdue = async {
+        let drain_deadline = async {
             draining.cancelled().await;
             health.set(false, false).await;
             tokio::time::sleep(Duration::from_secs(self.drain_seconds.into())).await;
         };
-        let serve = async {
+        let work_then_drain = async {
             tokio::select! {
                 outcome = work => outcome?,
                 failure = server.failure() => return Err(Failure::run(failure)),
             }
-            // A client that never closes its stream must not hold the process.
-            drop(tokio::time::timeout(self.connection.silence(), server.drain()).await);
+            // The wait is limited, so that a client that never closes its stream cannot keep the process alive.
+            let _ = tokio::time::timeout(self.connection.silence(), server.drain()).await;
             Ok(())
         };
         tokio::select! {
-            outcome = serve => outcome,
-            () = overdue => Err(Failure::run("it did not finish within --drain-seconds. Others will redo its work")),
+            outcome = work_then_drain => outcome,
+            () = drain_deadline => {
+                Err(Failure::run("it did not finish within --drain-seconds. Others will redo its work"))
+            }
         }
+    }
+}
+
+/// Says where the server listens. The line is JSON if the logs are.
+fn print_address(address: SocketAddr) {
+    let message = format!("Listening on {address}");
+    if forage_telemetry::logs_json() {
+        print(json!({"level": "INFO", "message": message}));
+    } else {
+        print(message);
     }
 }

@@ -1,7 +1,7 @@
-//! One role of a cluster, as a process of its own.
+//! Runs one role of a cluster as a process of its own.
 
 pub mod coordinator;
-mod engines;
+mod engine_metrics;
 mod listener;
 pub mod ranks;
 pub mod workers;

@@ -1,18 +1,19 @@
-//! A learner's place among its ranks, and what it does when their group breaks.
+//! Joins a learner's process to the group of its ranks, and restarts the process when that group breaks.
 
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use forage_common::failure::Failure;
 use forage_model::decoder::SharedDecoder;
-use forage_model::ranks::{Parting, Ranks, Rendezvous, Seat};
+use forage_model::ranks::{GracefulShutdown, RankConfig, Ranks, Rendezvous};
 use forage_model::{shim, thread};
 use tokio_util::sync::CancellationToken;
 
-/// Lets the other ranks notice, and keeps a fault that repeats from spinning.
+/// Gives the other ranks time to notice the break, and keeps a repeating fault from restarting in a tight loop.
 const PAUSE_BEFORE_RESTART: Duration = Duration::from_millis(250);
 
-/// Cancelled by a signal to this very process.
+/// Cancelled when this process gets a signal. It is global because the rendezvous takes [`restart_process`] as a plain
+/// function.
 static TERMINATING: OnceLock<CancellationToken> = OnceLock::new();
 
 #[derive(clap::Args)]
@@ -35,12 +36,39 @@ pub struct Arguments {
     master_port: u16,
 }
 
-struct Signals {
-    terminating: CancellationToken,
-    winding_down: CancellationToken,
+impl Arguments {
+    /// This process's place among the ranks, or `None` if the learner has only one.
+    pub fn rank_config(&self) -> Result<Option<RankConfig>, Failure> {
+        let size = usize::from(self.world_size);
+        match self.rank.map(usize::from) {
+            None | Some(0) if size == 1 => Ok(None),
+            Some(rank) if rank < size => {
+                Ok(Some(RankConfig { rank, size, host: self.master_addr.clone(), port: self.master_port }))
+            }
+            _ => Err(Failure::input(format!("WORLD_SIZE is {size}, so RANK must be from 0 to {}", size - 1))),
+        }
+    }
+
+    /// Turns `cuda` into this rank's own GPU, if `LOCAL_RANK` is set. Any other device stays as it is.
+    pub fn local_device(&self, device: Option<String>) -> Option<String> {
+        if device.as_deref() == Some("cuda")
+            && let Some(local_rank) = self.local_rank
+        {
+            return Some(format!("cuda:{local_rank}"));
+        }
+        device
+    }
 }
 
-impl Parting for Signals {
+/// Carries a signal from any rank to rank 0, which then finishes its work.
+pub(super) struct ShutdownTokens {
+    /// Cancelled when this process gets a signal.
+    pub terminating: CancellationToken,
+    /// On rank 0, this is cancelled when any of the ranks is terminating.
+    pub winding_down: CancellationToken,
+}
+
+impl GracefulShutdown for ShutdownTokens {
     fn wants_to_leave(&self) -> bool {
         self.terminating.is_cancelled()
     }
@@ -50,56 +78,38 @@ impl Parting for Signals {
     }
 }
 
-/// Neither Gloo nor NCCL can be mended in place, so the process starts afresh and waits for the group to form again.
-pub(super) fn start_again(cause: &str) -> ! {
-    std::thread::sleep(PAUSE_BEFORE_RESTART);
-    if TERMINATING.get().is_some_and(CancellationToken::is_cancelled) {
-        shim::exit(0);
-    }
-    tracing::warn!("the ranks start again: {}", cause.lines().next().unwrap_or_default());
-    tracing::error!("cannot restart: {}", shim::restart());
-    shim::exit(1)
-}
-
-impl Arguments {
-    /// `None` for a learner that is alone.
-    pub fn seat(&self) -> Result<Option<Seat>, Failure> {
-        let (size, host, port) = (self.world_size.into(), self.master_addr.clone(), self.master_port);
-        match self.rank.map(usize::from) {
-            None | Some(0) if size == 1 => Ok(None),
-            Some(rank) if rank < size => Ok(Some(Seat { rank, size, host, port })),
-            _ => Err(Failure::input(format!("WORLD_SIZE is {size}, so RANK must be from 0 to {}", size - 1))),
-        }
-    }
-
-    pub fn device(&self, given: Option<String>) -> Option<String> {
-        match (given.as_deref(), self.local_rank) {
-            (Some("cuda"), Some(index)) => Some(format!("cuda:{index}")),
-            _ => given,
-        }
-    }
-}
-
-/// Waits for the others. When any of them is `terminating`, the first rank's `winding_down` is cancelled.
-pub(super) async fn join(
-    seat: Seat,
-    silence: Duration,
-    terminating: CancellationToken,
-    winding_down: CancellationToken,
-) -> Result<Ranks, Failure> {
-    TERMINATING.get_or_init(|| terminating.clone());
+/// Waits until all the ranks have joined. From then on, the process restarts if a rank is silent for `silence`.
+pub(super) async fn join(config: RankConfig, silence: Duration, shutdown: ShutdownTokens) -> Result<Ranks, Failure> {
+    TERMINATING.get_or_init(|| shutdown.terminating.clone());
     let join = move || {
-        let rendezvous = Rendezvous::enter(seat, start_again).map_err(Failure::input)?;
-        rendezvous.watch(silence, Signals { terminating, winding_down });
+        let rendezvous = Rendezvous::enter(config, restart_process).map_err(Failure::input)?;
+        rendezvous.watch(silence, shutdown);
         Ok(rendezvous.complete())
     };
     thread::run("rendezvous", 1, join).await
 }
 
-/// It returns only with a failure. Otherwise the process ends or restarts when the first rank does.
+/// The main loop of every rank but rank 0: it does what rank 0 tells it to.
+///
+/// It returns only with a failure. Otherwise the process exits or restarts when rank 0 does.
 pub(super) async fn follow(ranks: Ranks, decoder: SharedDecoder, device: Option<String>) -> Result<(), Failure> {
     let runtime = tokio::runtime::Handle::current();
-    let Err(error) =
-        thread::run("learner", 0, move || forage_learner::follow(&ranks, &decoder, device.as_deref(), &runtime)).await;
+    let follow = move || forage_learner::follow(&ranks, &decoder, device.as_deref(), &runtime);
+    let Err(error) = thread::run("learner", 0, follow).await;
     Err(Failure::run(error))
+}
+
+/// Replaces this process with a fresh one, which waits for the group to form again. A process that was told to stop
+/// exits instead.
+///
+/// Neither Gloo nor NCCL can repair a broken group inside a running process.
+pub(super) fn restart_process(cause: &str) -> ! {
+    std::thread::sleep(PAUSE_BEFORE_RESTART);
+    if TERMINATING.get().is_some_and(CancellationToken::is_cancelled) {
+        shim::exit(0);
+    }
+    tracing::warn!("the ranks start again: {}", cause.lines().next().unwrap_or_default());
+    // `restart` returns only if it fails, and then with the error.
+    tracing::error!("cannot restart: {}", shim::restart());
+    shim::exit(1)
 }

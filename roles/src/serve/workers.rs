@@ -1,27 +1,30 @@
-//! `forage serve` for the four roles that work for a coordinator.
+//! Runs an actor, a learner, a retriever or a judge as a server, for `forage serve`.
 
-use std::path::PathBuf;
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
 
 use forage_actor::Peers;
 use forage_common::failure::Failure;
 use forage_core::recipe::{Dtype, Use};
 use forage_data::RecipeSource;
-use forage_judge_svc::JudgeHost;
 use forage_model::decoder::SharedDecoder;
 use forage_model::placement::{Placement, cuda_devices};
-use forage_model::ranks::{Ranks, Seat};
+use forage_model::ranks::RankConfig;
 use forage_proto::v1::WorkerRole;
-use forage_retriever_svc::RetrieverHost;
-use forage_service::client;
-use forage_service::member::Member;
-use forage_service::pool::Spread;
-use forage_service::server::Health;
+use forage_rpc::client;
+use forage_rpc::pool::Routing;
+use forage_rpc::server::Health;
+use forage_worker::Member;
 use tokio_util::sync::CancellationToken;
 
 use super::listener::Listener;
-use super::ranks;
+use super::ranks::{self, ShutdownTokens};
 use crate::intake;
 use crate::worker::{Role, Worker};
+
+const RETRIEVER_PORT: u16 = 50052;
+const JUDGE_PORT: u16 = 50053;
+const ANY_FREE_PORT: u16 = 0;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -53,71 +56,116 @@ pub struct Arguments {
     listener: Listener,
 }
 
+/// Works for the coordinator until `draining` is cancelled.
+///
+/// `name` is the role's name in metrics. `rank_config` is given only for a learner of several ranks.
 pub async fn run(
     name: &'static str,
     role: WorkerRole,
     arguments: Arguments,
-    seat: Option<Seat>,
+    rank_config: Option<RankConfig>,
     draining: CancellationToken,
 ) -> Result<(), Failure> {
-    let (Arguments { device, preload, retriever, judge, listener }, decoder) = (arguments, SharedDecoder::default());
-    let connection = &listener.connection;
     forage_model::shim::keep_freed_memory();
-    match &device {
-        Some(device) => _ = Placement::new(device, Dtype::F32)?,
-        // A later job may want a GPU, and libtorch settles which devices exist when it first computes.
-        None => drop(cuda_devices()),
-    }
-    let mut member = Member::new(role, client::coordinator(connection.leader()?), draining.child_token());
-    member.device = device;
-    let peers = Peers {
-        retriever: client::retriever(connection.pool(&retriever, Spread::Evenly)?),
-        judge: client::judge(connection.pool(&judge, Spread::Evenly)?),
-    };
-    let (mut worker, port) = match role {
-        WorkerRole::Retriever => (Worker::new(member, |member| Role::Retriever(RetrieverHost::new(member))), 50052),
-        WorkerRole::Judge => (Worker::new(member, |member| Role::Judge(JudgeHost::new(member))), 50053),
-        WorkerRole::Learner => (Worker::new(member, |_| Role::Learner(decoder, Ranks::ALONE)), 0),
-        _ => (Worker::new(member, |_| Role::Actor(decoder, peers)), 0),
-    };
-    let server = worker.add_service(listener.builder(port)?).start().await?;
-    let (health, member) = (server.health.clone(), worker.member.clone());
+    prepare_device(arguments.device.as_deref())?;
+    let mut worker = create_worker(role, &arguments, &draining)?;
+    let member = worker.member.clone();
+    let listener = &arguments.listener;
+    let builder = listener.builder(default_port(role))?;
+    let server = worker.add_service(builder).start().await?;
+    let health = server.health.clone();
+
     let work = async {
-        if let Some(path) = preload {
-            let spec =
-                member.localize(intake::spec_without_data(RecipeSource::Toml(&path).load(&[], Use::Settings)?).await?);
-            draining.run_until_cancelled(worker.preload(&spec)).await.transpose()?;
+        if let Some(recipe_path) = &arguments.preload {
+            preload(&worker, recipe_path, &draining).await?;
         }
-        if let (Some(seat), Role::Learner(decoder, ranks)) = (seat, &mut worker.role) {
-            let joining = ranks::join(seat, connection.silence(), draining.clone(), member.draining.clone());
+        if let Some(rank_config) = rank_config
+            && let Role::Learner { decoder, ranks } = &mut worker.role
+        {
+            let shutdown = ShutdownTokens { terminating: draining.clone(), winding_down: member.draining.clone() };
+            let joining = ranks::join(rank_config, listener.connection.silence(), shutdown);
             let Some(joined) = draining.run_until_cancelled(joining).await else { return Ok(()) };
             *ranks = joined?;
+            // Only rank 0 joins the cluster as a worker.
             if !ranks.is_first() {
                 health.set(true, true).await;
                 return ranks::follow(ranks.clone(), decoder.clone(), member.device.clone()).await;
             }
         }
         tokio::select! {
-            outcome = worker.work() => outcome?,
+            outcome = worker.run() => outcome?,
             never = report_readiness(&member, role, &health) => match never {},
         }
+        // The worker has drained. If this process got no signal, then another of the learner's ranks did.
         if !draining.is_cancelled() {
-            ranks::start_again("another rank was told to stop");
+            ranks::restart_process("another rank was told to stop");
         }
         Ok(())
     };
     listener.serve(name, server, &draining, work).await
 }
 
-/// An actor or a learner is ready while it can reach the leader. The others stay ready once they have, since they can
-/// go on with the jobs that they know.
-async fn report_readiness(member: &Member, role: WorkerRole, health: &Health) -> std::convert::Infallible {
-    let (mut connected, mut ready) = (member.connected(), false);
+/// Checks `--device`, and loads CUDA if a job may need it.
+fn prepare_device(device: Option<&str>) -> Result<(), Failure> {
+    if let Some(device) = device {
+        Placement::new(device, Dtype::F32)?;
+    } else {
+        // A later job may want a GPU. libtorch decides which devices exist when it first computes, so they are
+        // looked for now. It is no failure if there are none.
+        let _ = cuda_devices();
+    }
+    Ok(())
+}
+
+fn create_worker(role: WorkerRole, arguments: &Arguments, draining: &CancellationToken) -> Result<Worker, Failure> {
+    let connection = &arguments.listener.connection;
+    let coordinator = client::coordinator(connection.leader()?);
+    // The member has a child token, so that another rank can drain the worker without stopping this process.
+    let mut member = Member::new(role, coordinator, draining.child_token());
+    member.device = arguments.device.clone();
+    let peers = Peers {
+        retriever: client::retriever(connection.pool(&arguments.retriever, Routing::Evenly)?),
+        judge: client::judge(connection.pool(&arguments.judge, Routing::Evenly)?),
+    };
+    Ok(match role {
+        WorkerRole::Retriever => Worker::retriever(member),
+        WorkerRole::Judge => Worker::judge(member),
+        WorkerRole::Learner => Worker::learner(member, SharedDecoder::default()),
+        _ => Worker::actor(member, SharedDecoder::default(), peers),
+    })
+}
+
+fn default_port(role: WorkerRole) -> u16 {
+    match role {
+        WorkerRole::Retriever => RETRIEVER_PORT,
+        WorkerRole::Judge => JUDGE_PORT,
+        _ => ANY_FREE_PORT,
+    }
+}
+
+/// Loads a recipe's models. It stops waiting for them if `draining` is cancelled.
+async fn preload(worker: &Worker, recipe_path: &Path, draining: &CancellationToken) -> Result<(), Failure> {
+    let recipe = RecipeSource::Toml(recipe_path).load(&[], Use::Settings)?;
+    let spec = intake::spec_without_data(recipe).await?;
+    let spec = worker.member.localize(spec);
+    draining.run_until_cancelled(worker.preload(&spec)).await.unwrap_or(Ok(()))
+}
+
+/// Keeps the health status up to date.
+///
+/// An actor or a learner is ready only while it can reach the leader. A retriever or a judge stays ready once it has
+/// reached the leader, because it can go on serving the jobs that it knows.
+async fn report_readiness(member: &Member, role: WorkerRole, health: &Health) -> Infallible {
+    let works_without_leader = matches!(role, WorkerRole::Retriever | WorkerRole::Judge);
+    let mut connected = member.connected();
+    let mut has_ever_connected = false;
     loop {
-        ready = *connected.borrow_and_update() || (ready && matches!(role, WorkerRole::Retriever | WorkerRole::Judge));
-        let well = ready && !member.draining.is_cancelled();
-        health.set(well, well).await;
-        // The member holds the sender.
+        let is_connected = *connected.borrow_and_update();
+        has_ever_connected |= is_connected;
+        let can_work = if works_without_leader { has_ever_connected } else { is_connected };
+        let is_ready = can_work && !member.draining.is_cancelled();
+        health.set(is_ready, is_ready).await;
+        // Waiting fails only when the sender is gone, and `member` holds the sender.
         let _ = connected.changed().await;
     }
 }

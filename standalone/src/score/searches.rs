@@ -1,4 +1,4 @@
-//! How well the retriever does on the data's own queries, with no policy.
+//! Measures how well the retriever does on the data's own queries, with no policy.
 
 use std::path::PathBuf;
 
@@ -12,29 +12,39 @@ use forage_data::read_examples;
 use forage_retriever_svc::Retriever;
 
 #[derive(Clone, Copy, ValueEnum)]
-pub enum Query {
+pub enum QueryField {
     Question,
     Rewrite,
 }
 
-/// Over the rows that have such a query, a gold passage and an answer.
-pub async fn measure(files: &[PathBuf], query: Query, recipe: Recipe) -> Result<Vec<Measured>, Failure> {
+/// Searches with `field` of each row. Rows that lack that field, a gold passage or an answer are skipped.
+pub async fn measure(files: &[PathBuf], field: QueryField, recipe: Recipe) -> Result<Vec<Measured>, Failure> {
     if recipe.retrieval.is_personal() {
         return Err(Failure::input("--search needs retrieval.corpus, retrieval.index or retrieval.url"));
     }
-    let (top_k, mut all) = (recipe.retrieval.top_k, Vec::new());
+    let top_k = recipe.retrieval.top_k;
     let retriever = Retriever::load(&JobSpec::of_recipe(recipe)).await?;
+    let mut measurements = Vec::new();
     for file in files {
-        for example in read_examples(&locate(file).await?)? {
-            let text = if matches!(query, Query::Question) { Some(example.question) } else { example.rewrite };
-            let Some(text) = text.filter(|_| !example.gold_passages.is_empty() && !example.answers.is_empty()) else {
+        let path = locate(file).await?;
+        for example in read_examples(&path)? {
+            if example.gold_passages.is_empty() || example.answers.is_empty() {
                 continue;
+            }
+            let query = match field {
+                QueryField::Question => Some(example.question),
+                QueryField::Rewrite => example.rewrite,
             };
-            let ids = retriever.search_corpus(text, top_k).await?.into_iter().map(|(passage, _)| passage.id).collect();
+            let Some(query) = query else { continue };
+            let hits = retriever.search_corpus(query, top_k).await?;
+            let ranking = hits.into_iter().map(|(passage, _score)| passage.id).collect();
             let mut measured = Measured { domain: example.domain, ..Measured::default() };
-            measured.add_searches(&[ids], &example.gold_passages, top_k);
-            all.push(measured);
+            measured.add_searches(&[ranking], &example.gold_passages, top_k);
+            measurements.push(measured);
         }
     }
-    if all.is_empty() { Err(Failure::input("no row has such a query, a gold passage and an answer")) } else { Ok(all) }
+    if measurements.is_empty() {
+        return Err(Failure::input("no row has such a query, a gold passage and an answer"));
+    }
+    Ok(measurements)
 }

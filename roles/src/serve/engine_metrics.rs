@@ -1,23 +1,25 @@
-//! What an actor or a judge tells Prometheus of its engines.
+//! The Prometheus metrics of the inference engines in an actor or a judge.
 
 use forage_model::engine::{Load, Occupancy};
-use forage_service::metrics::{Counter, Gauge};
+use forage_telemetry::metrics::{Counter, Gauge};
 
 const TOKENS: Counter = Counter("engine_tokens", "Tokens computed, found in the KV cache instead, and drawn");
 const SEQUENCES: Gauge = Gauge("engine_sequences", "Sequences that run, and those that wait for room in the KV cache");
 const KV_USED: Gauge = Gauge("engine_kv_used_ratio", "The share of the KV cache that running sequences hold");
 
-pub fn report() {
+/// Copies the engines' current load into the metrics.
+pub fn refresh() {
     let load = Load::now();
     let Occupancy { running, waiting, used_slots, slots } = load.occupancy;
-    if slots == 0 {
-        return [SEQUENCES, KV_USED].iter().for_each(Gauge::clear);
+    let has_engine = slots > 0;
+    if !has_engine {
+        SEQUENCES.clear();
+        KV_USED.clear();
+        return;
     }
-    for (kind, total) in
-        [("computed", load.computed_tokens), ("reused", load.reused_tokens), ("drawn", load.drawn_tokens)]
-    {
-        TOKENS.follow(&[("kind", kind)], total as f64);
-    }
+    TOKENS.follow(&[("kind", "computed")], load.computed_tokens as f64);
+    TOKENS.follow(&[("kind", "reused")], load.reused_tokens as f64);
+    TOKENS.follow(&[("kind", "drawn")], load.drawn_tokens as f64);
     SEQUENCES.replace([([("state", "running")], running as f64), ([("state", "waiting")], waiting as f64)]);
     KV_USED.set(&[], used_slots as f64 / slots as f64);
 }

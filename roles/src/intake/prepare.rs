@@ -1,0 +1,96 @@
+//! Turns a recipe into a job: its spec, its usable examples, and the adapter that it starts from.
+
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use forage_common::failure::Failure;
+use forage_common::progress::Progress;
+use forage_common::settings::{self, locate};
+use forage_coordinator::admission::Prepared;
+use forage_core::episode::Protocol;
+use forage_core::job::{DataFile, JobSpec};
+use forage_core::recipe::Recipe;
+use forage_core::task::Artifact;
+use forage_data::{DataError, ExampleFile, file_sha256, for_each_passage};
+use forage_model::decoder::{DecoderConfig, peft_config, read_peft};
+use forage_model::hub::ModelFolder;
+use forage_model::text::ChatTokenizer;
+
+use super::checks::check_episodes_fit;
+use super::rows::{Split, SplitReader};
+
+/// Reads and checks the job's data. Of the models, it needs only the configs and the policy's tokenizer.
+pub(super) async fn prepare(recipe: Recipe, progress: Option<&Progress>) -> Result<Prepared, Failure> {
+    // The data is found first, so that a mistyped path is reported before any model is downloaded.
+    let train_path = find_data(recipe.data.train.as_deref()).await?;
+    let eval_path = if recipe.evaluates() { find_data(recipe.data.eval.as_deref()).await? } else { None };
+
+    let mut spec = spec_without_data(recipe).await?;
+    let policy = ModelFolder::find_settings(&spec.recipe.model.name, spec.revision("policy")).await?;
+    let config = DecoderConfig::load(&policy)?;
+    let tokenizer = Arc::new(ChatTokenizer::load(&policy)?);
+
+    let mut adapter = None;
+    if let Some(folder) = &spec.recipe.model.adapter {
+        // The adapter's own LoRA settings replace the recipe's.
+        let (lora, weights) = read_peft(folder, &config)?;
+        spec.recipe.lora = lora;
+        adapter = Some(weights);
+    }
+    spec.initial_weights = adapter.as_deref().map(Artifact::of);
+
+    let recipe = spec.recipe.clone();
+    spec.adapter_config = peft_config(&config, &recipe.lora, &recipe.model.name, policy.revision.as_deref());
+    let prompts = spec.prompts().map_err(Failure::input)?;
+    let protocol = Protocol::new(&recipe, prompts.into(), tokenizer).map_err(Failure::input)?;
+    check_episodes_fit(&recipe, &protocol, &config)?;
+
+    if let Some(progress) = progress {
+        progress.status("reading the data");
+    }
+    let mut read_split = |split: Split, path: Option<PathBuf>| {
+        let Some(path) = path else { return ExampleFile::new().map_err(Failure::run) };
+        let reader = SplitReader { split, recipe: &recipe, protocol: &protocol };
+        Ok(reader.read(&path, &mut spec)?)
+    };
+    let train = read_split(Split::Train, train_path)?;
+    let eval = read_split(Split::Eval, eval_path)?;
+    Ok(Prepared { spec, train, eval, adapter })
+}
+
+/// The local path of a data set, if the recipe names one. Fails unless the file can be opened.
+async fn find_data(path: Option<&Path>) -> Result<Option<PathBuf>, DataError> {
+    let Some(path) = path else { return Ok(None) };
+    let local_path = locate(path).await?;
+    File::open(&local_path).map_err(|cause| DataError::in_file(&local_path, cause))?;
+    Ok(Some(local_path))
+}
+
+/// A spec with what a role needs to load its models: the prompts, the corpus's checksum and the models' revisions.
+pub async fn spec_without_data(recipe: Recipe) -> Result<JobSpec, Failure> {
+    let mut spec = settings::spec(recipe)?;
+    spec.forage_version = env!("CARGO_PKG_VERSION").into();
+    if let Some(corpus) = &spec.recipe.retrieval.corpus {
+        let path = locate(corpus).await?;
+        spec.files.insert("retrieval.corpus".into(), check_corpus(&path)?);
+    }
+    for (role, name) in spec.recipe.models() {
+        if name.is_empty() {
+            continue;
+        }
+        let folder = ModelFolder::find_settings(name, spec.revision(role)).await?;
+        spec.revisions.insert(role.to_owned(), folder.revision);
+    }
+    Ok(spec)
+}
+
+/// Reads every passage, and returns the corpus's checksum and size.
+fn check_corpus(path: &Path) -> Result<DataFile, DataError> {
+    let mut rows = 0;
+    for_each_passage(path, |_| {
+        rows += 1;
+        Ok(())
+    })?;
+    Ok(DataFile { sha256: file_sha256(path)?, rows, rows_used: rows, ..DataFile::default() })
+}
