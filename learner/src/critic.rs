@@ -1,4 +1,4 @@
-//! PPO's critic: what it forecasts, and what it is trained on.
+//! PPO's critic: its values, the advantages and returns that follow from them, and its loss.
 
 use forage_core::advantage::{explained_variance, gae, whiten};
 use forage_core::metrics::mean;
@@ -8,71 +8,120 @@ use forage_model::tensors::to_vec;
 use tch::{Kind, Tensor};
 
 use crate::batch::Batch;
-use crate::body::Body;
-use crate::dealer::Objective;
 use crate::loss;
+use crate::model::Model;
+use crate::objective::Objective;
 use crate::pack::MicroBatch;
 
-/// What the critic makes of a batch before training on it. The tensors are columns.
-pub(crate) struct Forecast {
+/// The critic's value for each trained token of the micro-batch. Shape: `[tokens]`.
+///
+/// `hidden` is the last layer's output. A token's value is read at the row that predicts the token.
+pub(crate) fn values(critic: &Model, hidden: &Tensor, micro_batch: &MicroBatch) -> Tensor {
+    let mut rows = Vec::new();
+    for prediction in &micro_batch.predictions {
+        rows.extend(std::iter::repeat_n(prediction.row, prediction.targets.len()));
+    }
+    let decoder = &critic.decoder;
+    let features = decoder.features(&hidden.index_select(0, &decoder.placement.indices(rows)));
+    let [weight, bias] = critic.value_head.as_ref().expect("a critic is built with a value head");
+    features.to_kind(Kind::Float).mv(weight) + bias
+}
+
+/// The results of generalised advantage estimation (GAE) for a batch. The tensors are per-token tensors.
+pub(crate) struct GaeEstimates {
+    /// What the policy's loss uses. They are whitened if `ppo.whiten` is set.
     pub advantages: Tensor,
-    values: Tensor,
+    /// The critic's values before this update.
+    old_values: Tensor,
+    /// What the critic is trained to predict.
     returns: Tensor,
+    /// The share of the returns' variance that the old values predict. It is only reported.
     pub explained_variance: Option<f64>,
+    /// Each trajectory's mean advantage. It is only reported.
     pub trajectory_advantages: Vec<f64>,
 }
 
-/// The value of the state in which each of the micro-batch's targets was drawn.
-pub(crate) fn values(critic: &Body, hidden: &Tensor, batch: &MicroBatch) -> Tensor {
-    let rows = batch.predictions.iter().flat_map(|each| each.targets.iter().map(|_| each.row));
-    let features = critic.decoder.features(&hidden.index_select(0, &critic.decoder.placement.indices(rows)));
-    critic.value_head.iter().fold(features.to_kind(Kind::Float), |features, [weight, bias]| features.mv(weight) + bias)
-}
+impl GaeEstimates {
+    /// `old_values` and `kl` are per-token tensors. `kl` is log π_old − log π_ref.
+    pub fn new(recipe: &Recipe, batch: &Batch, old_values: Tensor, kl: &Tensor) -> Result<Self> {
+        let values = to_host(&old_values)?;
+        let rewards = token_rewards(batch, kl, recipe.train.kl)?;
 
-impl Forecast {
-    /// `log_ratios` is the column log π_old − log π_ref. It is charged to each token, and the reward paid at the last.
-    pub fn new(recipe: &Recipe, batch: &Batch, values: Tensor, log_ratios: &Tensor) -> Result<Self> {
-        let on_host = |column: &Tensor| to_vec(column).map(|values| values.into_iter().map(f64::from).collect());
-        let (forecasts, mut rewards): (Vec<f64>, Vec<f64>) =
-            (on_host(&values)?, on_host(&(log_ratios * -recipe.train.kl))?);
-
-        let mut errors = Vec::new();
-        for member in &batch.members {
-            let rewards = &mut rewards[member.targets.clone()];
-            rewards.last_mut().into_iter().for_each(|last| *last += member.reward);
-            errors.extend(gae(rewards, &forecasts[member.targets.clone()], &recipe.ppo));
+        let mut raw_advantages = Vec::new();
+        for sequence in &batch.sequences {
+            let tokens = &sequence.token_range;
+            raw_advantages.extend(gae(&rewards[tokens.clone()], &values[tokens.clone()], &recipe.ppo));
         }
-        let returns: Vec<f64> = errors.iter().zip(&forecasts).map(|(error, value)| error + value).collect();
-        let explained_variance = explained_variance(&returns, &errors);
-        let advantages = if recipe.ppo.whiten { whiten(&errors) } else { errors };
-        let means = batch.members.iter().map(|member| mean(advantages[member.targets.clone()].iter().copied()));
-        let column = |values: &[f64]| batch.placement.floats(values.iter().map(|&value| value as f32));
+        let returns: Vec<f64> =
+            raw_advantages.iter().zip(&values).map(|(advantage, value)| advantage + value).collect();
+        let explained_variance = explained_variance(&returns, &raw_advantages);
+        let advantages = if recipe.ppo.whiten { whiten(&raw_advantages) } else { raw_advantages };
+
+        let to_device = |numbers: &[f64]| batch.placement.floats(numbers.iter().map(|&number| number as f32));
         Ok(Self {
-            trajectory_advantages: means.map(|mean| mean.filter(|mean| mean.is_finite()).unwrap_or_default()).collect(),
-            advantages: column(&advantages),
-            returns: column(&returns),
-            values,
+            advantages: to_device(&advantages),
+            old_values,
+            returns: to_device(&returns),
             explained_variance,
+            trajectory_advantages: mean_per_trajectory(batch, &advantages),
         })
     }
 }
 
+/// Every trained token pays the KL penalty, and each trajectory's last one also gets the trajectory's reward.
+fn token_rewards(batch: &Batch, kl: &Tensor, kl_coefficient: f64) -> Result<Vec<f64>> {
+    let mut rewards = to_host(&(kl * -kl_coefficient))?;
+    for sequence in &batch.sequences {
+        if let Some(last) = rewards[sequence.token_range.clone()].last_mut() {
+            *last += sequence.reward;
+        }
+    }
+    Ok(rewards)
+}
+
+/// A trajectory with no trained token, or whose mean is not finite, gets 0.
+fn mean_per_trajectory(batch: &Batch, per_token: &[f64]) -> Vec<f64> {
+    let mut means = Vec::new();
+    for sequence in &batch.sequences {
+        match mean(per_token[sequence.token_range.clone()].iter().copied()) {
+            Some(mean) if mean.is_finite() => means.push(mean),
+            _ => means.push(0.0),
+        }
+    }
+    means
+}
+
+fn to_host(tensor: &Tensor) -> Result<Vec<f64>> {
+    Ok(to_vec(tensor)?.into_iter().map(f64::from).collect())
+}
+
+/// The critic's loss over a mini-batch: the clipped squared error between its values and the returns.
 pub(crate) struct ValueObjective<'a> {
-    pub forecast: &'a Forecast,
-    pub clip: f64,
-    /// In the whole mini-batch.
-    pub tokens: usize,
+    pub gae: &'a GaeEstimates,
+    /// `ppo.value_clip`. verl: `cliprange_value`.
+    pub value_clip: f64,
+    /// The number of trained tokens in the whole mini-batch.
+    pub mini_batch_tokens: usize,
+    /// This rank's part of the mini-batch's mean loss, so far. Shape: `[1]`.
     pub loss: Tensor,
 }
 
 impl Objective for ValueObjective<'_> {
-    fn gradient(&mut self, critic: &Body, hidden: &Tensor, batch: &MicroBatch, _: &mut dyn FnMut()) -> Tensor {
-        let index = critic.decoder.placement.indices(batch.targets().map(|target| target.index));
-        let [old, returns] =
-            [&self.forecast.values, &self.forecast.returns].map(|column| column.index_select(0, &index));
+    fn backward_through_head(
+        &mut self,
+        critic: &Model,
+        hidden: &Tensor,
+        micro_batch: &MicroBatch,
+        _accumulate_in_f32: &mut dyn FnMut(),
+    ) -> Tensor {
+        let token_indices = critic.decoder.placement.indices(micro_batch.targets().map(|target| target.index));
+        let old_values = self.gae.old_values.index_select(0, &token_indices);
+        let returns = self.gae.returns.index_select(0, &token_indices);
+
         let hidden = hidden.detach().set_requires_grad(true);
-        let errors = loss::clipped_value_error(&values(critic, &hidden, batch), &old, &returns, self.clip);
-        let loss = errors.sum(Kind::Float) / self.tokens as f64;
+        let token_losses =
+            loss::clipped_value_error(&values(critic, &hidden, micro_batch), &old_values, &returns, self.value_clip);
+        let loss = token_losses.sum(Kind::Float) / self.mini_batch_tokens as f64;
         loss.backward();
         self.loss += loss.detach();
         hidden.grad()

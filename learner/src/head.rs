@@ -5,20 +5,24 @@ use tch::Tensor;
 
 use crate::pack::Prediction;
 
-/// Some trained tokens under the weights being trained. Each tensor has the shape `[tokens]`.
-pub struct Scored {
+/// What the weights being trained give for one chunk's trained tokens. Each tensor has the shape `[tokens]`.
+pub struct TokenScores {
     pub logprob: Tensor,
-    /// Of the distribution that the token was drawn from.
+    /// The entropy of the whole distribution at the token's position.
     pub entropy: Tensor,
-    /// Each token's [`crate::pack::Target::index`].
+    /// Each token's [`crate::pack::Target::index`], by which the loss looks up its advantage and its other inputs.
     pub index: Tensor,
 }
 
+/// The name of the first release.
+pub type Scored = TokenScores;
+
+/// Turns the last layer's output into the log-probabilities of the trained tokens.
 pub struct Head<'a> {
     pub decoder: &'a Decoder,
     /// The temperature that the tokens were sampled at.
     pub temperature: f64,
-    /// How many positions' logits exist at a time.
+    /// The number of predictions whose logits are computed at once: `learner.head_chunk_tokens`.
     pub chunk: usize,
 }
 
@@ -33,14 +37,14 @@ impl Head<'_> {
         Tensor::cat(&logprobs, 0)
     }
 
-    /// The gradient at `hidden` of the sum of `loss` over the chunks.
+    /// Backpropagates each chunk's `loss` through the head, and returns their sum's gradient with respect to `hidden`.
     ///
     /// Each chunk goes forward and back before the next one starts, so that its logits can be freed.
     pub fn backward(
         &self,
         hidden: &Tensor,
         predictions: &[Prediction],
-        mut loss: impl FnMut(&Scored) -> Tensor,
+        mut loss: impl FnMut(&TokenScores) -> Tensor,
     ) -> Tensor {
         let hidden = hidden.detach();
         let mut gradient = hidden.zeros_like();
@@ -50,7 +54,7 @@ impl Head<'_> {
             let Scores { logprobs, entropies } = self.score(&input, chunk);
             let targets = chunk.iter().flat_map(|prediction| &prediction.targets);
             let index = self.decoder.placement.indices(targets.map(|target| target.index));
-            loss(&Scored { logprob: logprobs, entropy: entropies, index }).backward();
+            loss(&TokenScores { logprob: logprobs, entropy: entropies, index }).backward();
             gradient = gradient.index_add_(0, &rows, &input.grad());
         }
         gradient
@@ -60,6 +64,8 @@ impl Head<'_> {
         self.decoder.placement.indices(chunk.iter().map(|prediction| prediction.row))
     }
 
+    /// The log-probability and the entropy of each target. `hidden` has one row for each prediction in `chunk`.
+    ///
     /// Each distribution is normalised over the same allowed tokens as the sampler's was.
     fn score(&self, hidden: &Tensor, chunk: &[Prediction]) -> Scores {
         let mut rows = Vec::new();

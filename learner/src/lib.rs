@@ -1,24 +1,49 @@
 //! Turns scored groups into new weights. It sees token ids, never text or tags.
+//!
+//! To follow one update, start at [`Trainer::update`] in `trainer/update.rs`, and read these as it calls them:
+//!
+//! | module | job |
+//! | --- | --- |
+//! | `batch` | computes GRPO's advantages, and splits the groups into mini-batches |
+//! | `critic` | computes PPO's advantages from the critic's values, and the critic's loss |
+//! | `data_parallel` | spreads a mini-batch's micro-batches over the ranks |
+//! | [`pack`] | packs trajectories into micro-batches |
+//! | `sharded` | runs one micro-batch forward and back, reduces gradients over the ranks, and steps the optimizer |
+//! | [`passes`] | runs the layers forward and back, with gradient checkpointing |
+//! | `policy`, [`head`], [`loss`] | turn the last layer's output into log-probabilities, and those into the loss |
+//! | [`optimizer`] | applies AdamW to one rank's shard |
+//!
+//! `service` wraps the trainer in a worker, which fetches batches from the coordinator and publishes the weights.
+//! [`memory`] estimates how much memory a recipe will need.
 
 mod batch;
-pub mod body;
 mod critic;
-mod dealer;
+mod data_parallel;
 pub mod head;
 pub mod loss;
 pub mod memory;
-mod metrics;
+pub mod model;
+mod objective;
 pub mod optimizer;
 pub mod pack;
 pub mod passes;
 mod policy;
-mod storage;
-mod team;
-mod trainee;
+mod service;
+mod sharded;
+mod stats;
 mod trainer;
-mod worker;
 
-pub use team::follow;
-pub use trainee::Trainee;
+pub use service::{run, run_follower};
+pub use sharded::ShardedModel;
 pub use trainer::Trainer;
-pub use worker::run;
+
+/// The name of the first release.
+pub use service::run_follower as follow;
+/// The name of the first release.
+pub use sharded::ShardedModel as Trainee;
+
+/// The name of the first release.
+pub mod body {
+    /// The name of the first release.
+    pub use crate::model::Model as Body;
+}

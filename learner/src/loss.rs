@@ -3,26 +3,32 @@
 use forage_core::recipe::{Algorithm, ImportanceWeights, Train};
 use tch::Tensor;
 
-use crate::head::Scored;
+use crate::head::TokenScores;
 
-/// Keeps `exp` and its gradient finite.
+/// Log-ratios are clamped to this size, which keeps `exp` and its gradient finite.
 const LARGEST_LOG_RATIO: f64 = 20.0;
 
-/// What the loss knows of each token, besides its log-probability under the weights being trained.
-pub struct Evidence {
+/// What the RL loss needs for each token, besides the token's log-probability under the weights being trained.
+pub struct LossInputs {
     pub advantage: Tensor,
-    /// Under the weights that the update started from. `None` if those are still the weights being trained.
+    /// log π_old, under the weights that the update started from (verl: `old_log_probs`). It is `None` if those are
+    /// still the weights being trained.
     pub old_logprob: Option<Tensor>,
+    /// The log-probability that the sampler reported when it generated the token (verl: `rollout_log_probs`).
     pub sampler_logprob: Tensor,
-    /// 1 if the sampler had those same weights, and 0 if it had older ones.
+    /// 1 if the sampler had π_old's weights. 0 if it had older ones, which makes the token *stale*.
     pub on_policy: Tensor,
-    /// `None` when the KL term is off.
+    /// log π_ref (verl: `ref_log_prob`). It is `None` when the KL term is off.
     pub reference_logprob: Option<Tensor>,
 }
 
-impl Evidence {
+/// The name of the first release.
+pub type Evidence = LossInputs;
+
+impl LossInputs {
+    /// The inputs of the tokens at `index`.
     pub fn select(&self, index: &Tensor) -> Self {
-        let select = |column: &Tensor| column.index_select(0, index);
+        let select = |per_token: &Tensor| per_token.index_select(0, index);
         Self {
             advantage: select(&self.advantage),
             old_logprob: self.old_logprob.as_ref().map(select),
@@ -33,29 +39,41 @@ impl Evidence {
     }
 }
 
+/// Each token's loss, and its statistics for the logs.
 pub struct TokenLoss {
     pub loss: Tensor,
+    /// The estimate of the KL from the policy to the reference.
     pub kl: Tensor,
+    /// Whether the probability ratio was clipped.
     pub clipped: Tensor,
-    /// Between sampler and learner, and 0 for stale tokens.
+    /// The absolute difference between the sampler's log-probability and π_old's. It is 0 for stale tokens.
     pub gap: Tensor,
 }
 
-/// PPO's clipped surrogate with a dual clip, times an importance weight, less the entropy bonus.
+/// The policy loss of GRPO and PPO.
 ///
-/// GRPO adds the KL to the reference, which PPO has already put in the reward. `train.importance_weights` must have been
-/// decided by [`forage_core::recipe::Recipe::importance_weights`]: `auto` counts as `stale` here.
-pub fn clipped_surrogate(scored: &Scored, evidence: &Evidence, train: &Train) -> TokenLoss {
-    let Scored { logprob, entropy, .. } = scored;
-    let Evidence { advantage, sampler_logprob, on_policy, .. } = evidence;
-    let old_logprob = evidence.old_logprob.as_ref().unwrap_or(logprob).detach();
+/// ```text
+/// loss = −importance_weight · clip(π / π_old) · advantage + train.kl · KL − train.entropy · entropy
+/// ```
+///
+/// Only GRPO has the KL term here, because PPO has already subtracted it from the rewards.
+///
+/// Resolve `train.importance_weights` with [`forage_core::recipe::Recipe::importance_weights`] first. An unresolved
+/// `auto` counts as `stale`.
+pub fn clipped_surrogate(scores: &TokenScores, inputs: &LossInputs, train: &Train) -> TokenLoss {
+    let TokenScores { logprob, entropy, .. } = scores;
+    let LossInputs { advantage, sampler_logprob, on_policy, .. } = inputs;
+    let old_logprob = old_logprob(scores, inputs);
 
+    // With a positive advantage, PPO's clip caps the ratio at 1 + ε. With a negative one, it keeps the ratio above
+    // 1 − ε, and the dual clip caps it too. A clipped token gets no gradient from this term.
     let ratio = log_ratio(logprob, &old_logprob).exp();
-    let ratio_if_good = ratio.clamp_max(1.0 + train.clip);
-    let ratio_if_bad = ratio.clamp(1.0 - train.clip, train.dual_clip);
-    let clipped_ratio = ratio_if_good.where_self(&advantage.ge(0), &ratio_if_bad);
+    let ratio_if_positive = ratio.clamp_max(1.0 + train.clip);
+    let ratio_if_negative = ratio.clamp(1.0 - train.clip, train.dual_clip);
+    let clipped_ratio = ratio_if_positive.where_self(&advantage.ge(0), &ratio_if_negative);
 
-    // The sampler differs from π_old where its weights were older, and in bf16 also by rounding.
+    // Truncated importance sampling weights each token by π_old / π_sampler, up to a cap. The two differ where the
+    // sampler's weights were older, and in bf16 also by rounding. With `stale`, on-policy tokens keep the weight 1.
     let sampler_log_ratio = log_ratio(&old_logprob, sampler_logprob);
     let log_weight = match train.importance_weights {
         ImportanceWeights::All => sampler_log_ratio.shallow_clone(),
@@ -64,7 +82,7 @@ pub fn clipped_surrogate(scored: &Scored, evidence: &Evidence, train: &Train) ->
     let importance_weight = log_weight.exp().clamp_max(train.importance_cap);
     let mut loss = -importance_weight * &clipped_ratio * advantage;
 
-    let kl = match &evidence.reference_logprob {
+    let kl = match &inputs.reference_logprob {
         Some(reference_logprob) => kl_estimate(&log_ratio(reference_logprob, logprob)),
         None => logprob.zeros_like(),
     };
@@ -78,9 +96,14 @@ pub fn clipped_surrogate(scored: &Scored, evidence: &Evidence, train: &Train) ->
 }
 
 /// Each token's estimate of the KL from the sampler to π_old. It is 0 for stale tokens.
-pub(crate) fn sampler_kl(scored: &Scored, evidence: &Evidence) -> Tensor {
-    let old_logprob = evidence.old_logprob.as_ref().unwrap_or(&scored.logprob).detach();
-    kl_estimate(&log_ratio(&old_logprob, &evidence.sampler_logprob)) * &evidence.on_policy
+pub(crate) fn sampler_kl(scores: &TokenScores, inputs: &LossInputs) -> Tensor {
+    let old_logprob = old_logprob(scores, inputs);
+    kl_estimate(&log_ratio(&old_logprob, &inputs.sampler_logprob)) * &inputs.on_policy
+}
+
+/// log π_old. If it had no pass of its own, the weights have not changed yet, so it is the current log-probability.
+fn old_logprob(scores: &TokenScores, inputs: &LossInputs) -> Tensor {
+    inputs.old_logprob.as_ref().unwrap_or(&scores.logprob).detach()
 }
 
 /// The k3 estimate of KL(p ‖ q), from log(q / p) at a token that was drawn from p. It is never negative.
@@ -88,17 +111,23 @@ fn kl_estimate(log_ratio: &Tensor) -> Tensor {
     log_ratio.expm1() - log_ratio
 }
 
-/// Supervised learning.
-pub fn imitation(logprob: &Tensor) -> TokenLoss {
+/// The name of the first release.
+pub use self::cross_entropy as imitation;
+
+/// The loss of supervised learning.
+pub fn cross_entropy(logprob: &Tensor) -> TokenLoss {
     TokenLoss { loss: -logprob, kl: logprob.zeros_like(), clipped: logprob.zeros_like(), gap: logprob.zeros_like() }
 }
 
-/// Half the squared error, which gains nothing from moving a value further than `clip` from the old one.
+/// PPO's value loss: half the squared error of the value or of the clipped value, whichever is larger.
+///
+/// The clipped value stays within `clip` of `old_value`, so the critic gains nothing by moving further in one update.
 pub fn clipped_value_error(value: &Tensor, old_value: &Tensor, returns: &Tensor, clip: f64) -> Tensor {
     let clipped = old_value + (value - old_value).clamp(-clip, clip);
     (value - returns).square().maximum(&(clipped - returns).square()) / 2.0
 }
 
-fn log_ratio(numerator: &Tensor, denominator: &Tensor) -> Tensor {
-    (numerator - denominator).clamp(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)
+/// log(p / q), from log p and log q.
+fn log_ratio(log_p: &Tensor, log_q: &Tensor) -> Tensor {
+    (log_p - log_q).clamp(-LARGEST_LOG_RATIO, LARGEST_LOG_RATIO)
 }

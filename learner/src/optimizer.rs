@@ -2,43 +2,76 @@
 
 use tch::{Device, Tensor};
 
-const BETAS: [f64; 2] = [0.9, 0.999];
+const BETA1: f64 = 0.9;
+const BETA2: f64 = 0.999;
 const EPSILON: f64 = 1e-8;
 
+/// The hyperparameters of one optimizer step.
 #[derive(Clone, Copy)]
 pub struct StepSettings {
     pub learning_rate: f64,
     pub weight_decay: f64,
+    /// A gradient whose norm, over the whole model, is larger than this is scaled down to it.
     pub max_grad_norm: f64,
 }
 
-/// One rank's part of a unit of weights.
+/// One rank's slice of a unit of weights, with the optimizer's state for it. All four tensors are f32 vectors.
 pub struct Shard {
-    /// The master weights, and their first and second moments.
+    /// The master weights, Adam's first moment and Adam's second moment, in that order.
     pub state: [Tensor; 3],
     pub gradient: Tensor,
 }
 
 impl Shard {
+    /// Starts from these master weights, with moments and a gradient of zero.
     pub fn new(master: Tensor) -> Self {
-        let [first, second, gradient] = [(); 3].map(|()| master.zeros_like());
-        Self { state: [master, first, second], gradient }
+        let first_moment = master.zeros_like();
+        let second_moment = master.zeros_like();
+        let gradient = master.zeros_like();
+        Self { state: [master, first_moment, second_moment], gradient }
     }
 
-    /// Takes the `count`th step, with the gradient times `clipping`. The gradient is left as junk.
-    pub fn step(&mut self, count: i32, settings: StepSettings, clipping: f64) {
-        let (Self { state: [master, first, second], gradient }, biases) =
-            (self, BETAS.map(|beta| 1.0 - beta.powi(count)));
-        *gradient *= clipping;
-        let first = first.lerp_(gradient, 1.0 - BETAS[0]);
-        let second = second.lerp_(&gradient.square_(), 1.0 - BETAS[1]);
-        let mut scale = gradient.zero_().g_add_(&second).g_div_scalar_(biases[1]).sqrt_().g_add_scalar_(EPSILON);
-        // Decay joins the step, because 1 − 10⁻⁸ is 1 in f32.
-        let mut step = (&*master * settings.weight_decay).addcdiv_(&first, &scale.g_mul_scalar_(biases[0]));
-        *master -= step.g_mul_scalar_(settings.learning_rate);
+    /// Takes one AdamW step, with the gradient multiplied by `clip_factor`. `step_number` counts from 1.
+    ///
+    /// To save memory it works in place, and uses the gradient as scratch space. So zero the gradient before its next
+    /// use.
+    pub fn step(&mut self, step_number: i32, settings: StepSettings, clip_factor: f64) {
+        let [master, first_moment, second_moment] = &mut self.state;
+        let gradient = &mut self.gradient;
+        *gradient *= clip_factor;
+
+        // m = β₁·m + (1 − β₁)·g, and v = β₂·v + (1 − β₂)·g².
+        let first_moment = first_moment.lerp_(gradient, 1.0 - BETA1);
+        let second_moment = second_moment.lerp_(&gradient.square_(), 1.0 - BETA2);
+
+        // denominator = (√(v / correction₂) + ε) · correction₁. It is written over the gradient.
+        let first_correction = 1.0 - BETA1.powi(step_number);
+        let second_correction = 1.0 - BETA2.powi(step_number);
+        let mut corrected_second_moment = gradient.zero_().g_add_(&second_moment).g_div_scalar_(second_correction);
+        let denominator = corrected_second_moment.sqrt_().g_add_scalar_(EPSILON).g_mul_scalar_(first_correction);
+
+        // w −= rate · (decay · w + m / denominator). PyTorch multiplies w by 1 − rate · decay instead, but for small
+        // rates that factor rounds to 1 in f32.
+        let mut update = (&*master * settings.weight_decay).addcdiv_(&first_moment, &denominator);
+        *master -= update.g_mul_scalar_(settings.learning_rate);
     }
 
+    /// Moves the state and the gradient to `device`, one tensor at a time.
     pub fn move_to(&mut self, device: Device) {
-        self.state.iter_mut().chain([&mut self.gradient]).for_each(|tensor| *tensor = tensor.to_device(device));
+        for tensor in &mut self.state {
+            *tensor = tensor.to_device(device);
+        }
+        self.gradient = self.gradient.to_device(device);
+    }
+
+    pub(crate) fn master_weights(&self) -> &Tensor {
+        let [master, _, _] = &self.state;
+        master
+    }
+
+    pub(crate) fn zero_moments(&mut self) {
+        let [_, first_moment, second_moment] = &mut self.state;
+        let _ = first_moment.zero_();
+        let _ = second_moment.zero_();
     }
 }

@@ -1,54 +1,86 @@
-//! A micro-batch's trip through the decoder and back. Backward goes layer by layer, recomputing what did not fit.
+//! Runs a micro-batch forward through the layers and back, with gradient checkpointing.
+//!
+//! Each layer has an autograd graph of its own. So the backward pass can stop after each layer, and the caller can
+//! reduce and free that layer's gradient before the next one's exists.
 
-use forage_model::decoder::Pass;
+use forage_model::decoder::{Decoder, Pass};
 use forage_model::shim::backward;
 use tch::Tensor;
 
-use crate::body::Body;
+use crate::model::Model;
 use crate::pack::MicroBatch;
 
-pub struct Tape<'a> {
-    body: &'a Body,
+/// A finished forward pass, with the activations that its backward pass needs.
+pub struct Activations<'a> {
+    model: &'a Model,
     pass: Pass<'static>,
-    embedded: Tensor,
-    /// Each layer's input, and its output if its activations were kept.
-    layers: Vec<(Tensor, Option<Tensor>)>,
-    /// The last layer's.
+    embeddings: Tensor,
+    layers: Vec<SavedLayer>,
+    /// The last layer's output, detached from the graph. Shape: `[rows, hidden]`.
     pub output: Tensor,
 }
 
-impl<'a> Tape<'a> {
-    /// The top layers keep their activations, up to `activation_bytes`.
-    pub fn forward(body: &'a Body, batch: &MicroBatch, activation_bytes: usize) -> Self {
-        let (decoder, config) = (&body.decoder, &body.decoder.config);
-        let layer_bytes = batch.tokens.len()
-            * config.activations_per_token(decoder.placement.uses_kernel() && decoder.placement.is_fused())
-            * decoder.placement.kind.elt_size_in_bytes();
-        let first_kept = config.layers.saturating_sub(activation_bytes / layer_bytes);
+/// The name of the first release.
+pub type Tape<'a> = Activations<'a>;
 
-        let (pass, embedded) = (body.pass(batch), decoder.embed(&batch.tokens));
-        let (mut hidden, mut layers) = (embedded.detach(), Vec::new());
-        for index in 0..config.layers {
-            let (input, kept) = (hidden.detach().set_requires_grad(true), index >= first_kept);
-            hidden = if kept {
-                body.layer(index, &input, &pass)
+struct SavedLayer {
+    /// A leaf of the layer's graph, where the gradient for the layer below arrives.
+    input: Tensor,
+    /// The output with its graph. It is `None` for a checkpointed layer, which the backward pass computes again.
+    output: Option<Tensor>,
+}
+
+impl<'a> Activations<'a> {
+    /// Runs the layers. The last ones keep their activations, up to `activation_bytes`, and the rest are checkpointed.
+    pub fn forward(model: &'a Model, micro_batch: &MicroBatch, activation_bytes: usize) -> Self {
+        let decoder = &model.decoder;
+        let layers_that_fit = activation_bytes / activation_bytes_per_layer(decoder, micro_batch);
+        let checkpointed_layers = decoder.config.layers.saturating_sub(layers_that_fit);
+
+        let pass = model.prepare_pass(micro_batch);
+        let embeddings = decoder.embed(&micro_batch.tokens);
+        let mut hidden = embeddings.detach();
+        let mut layers = Vec::new();
+        for index in 0..decoder.config.layers {
+            let input = hidden.detach().set_requires_grad(true);
+            if index < checkpointed_layers {
+                hidden = tch::no_grad(|| model.forward_layer(index, &hidden, &pass));
+                layers.push(SavedLayer { input, output: None });
             } else {
-                tch::no_grad(|| body.layer(index, &hidden, &pass))
-            };
-            layers.push((input, kept.then(|| hidden.shallow_clone())));
+                hidden = model.forward_layer(index, &input, &pass);
+                layers.push(SavedLayer { input, output: Some(hidden.shallow_clone()) });
+            }
         }
-        Self { body, pass, embedded, layers, output: hidden.detach() }
+        Self { model, pass, embeddings, layers, output: hidden.detach() }
     }
 
-    /// From the loss's gradient at the output. `layer_done` is called as each layer's weights get theirs, top first.
-    pub fn backward(mut self, mut upstream: Tensor, mut layer_done: impl FnMut()) {
-        while let Some((input, output)) = self.layers.pop() {
-            backward(&output.unwrap_or_else(|| self.body.layer(self.layers.len(), &input, &self.pass)), &upstream);
-            upstream = input.grad();
-            layer_done();
+    /// Backpropagates `gradient`, the loss's gradient with respect to [`Self::output`], from the last layer to the
+    /// first.
+    ///
+    /// `after_layer` is called each time that a layer's weights have received their gradients.
+    pub fn backward(mut self, mut gradient: Tensor, mut after_layer: impl FnMut()) {
+        while let Some(SavedLayer { input, output }) = self.layers.pop() {
+            let index = self.layers.len();
+            let output = match output {
+                Some(output) => output,
+                None => self.model.forward_layer(index, &input, &self.pass),
+            };
+            backward(&output, &gradient);
+            // The output is freed first, because `after_layer` may need memory.
+            drop(output);
+            gradient = input.grad();
+            after_layer();
         }
-        if self.embedded.requires_grad() {
-            backward(&self.embedded, &upstream);
+        // The embedding table is trained only in full fine-tuning.
+        if self.embeddings.requires_grad() {
+            backward(&self.embeddings, &gradient);
         }
     }
+}
+
+fn activation_bytes_per_layer(decoder: &Decoder, micro_batch: &MicroBatch) -> usize {
+    let placement = decoder.placement;
+    let uses_fused_cpu_kernel = placement.uses_kernel() && placement.is_fused();
+    let values = micro_batch.tokens.len() * decoder.config.activations_per_token(uses_fused_cpu_kernel);
+    values * placement.kind.elt_size_in_bytes()
 }

@@ -5,7 +5,7 @@ use forage_core::metrics::{Outcomes, Signal, mean};
 use forage_core::recipe::{Algorithm, Recipe};
 use forage_core::task::UpdateStats;
 use forage_core::trajectory::Group;
-use forage_service::metrics::{Counter, Gauge};
+use forage_telemetry::metrics::{Counter, Gauge};
 
 const TOKENS: Counter =
     Counter("learner_tokens", "Tokens in the learner's batches: all after sharing prefixes, and those trained on");

@@ -1,0 +1,146 @@
+//! Spreads micro-batches over the ranks, and makes them smaller when any rank runs out of memory.
+//!
+//! Every rank has the whole batch and packs it in the same way. Of `n` ranks, rank `r` then runs the micro-batches `r`,
+//! `r + n`, `r + 2n` and so on.
+
+use std::cmp::Reverse;
+
+use forage_core::recipe::Learner;
+use forage_model::ranks::Ranks;
+use forage_model::thread::guarded;
+use forage_model::{ModelError, Result};
+use tch::{Kind, Tensor};
+
+use crate::batch::Batch;
+use crate::objective::Objective;
+use crate::pack::{MicroBatch, Sample, pack};
+use crate::sharded::ShardedModel;
+
+/// After the memory limits have been halved this often, running out of memory is an error.
+const MAX_HALVINGS: u32 = 8;
+
+pub(crate) struct DataParallel {
+    pub ranks: Ranks,
+    /// The recipe's memory limits, before any halving.
+    limits: Learner,
+    /// How often the limits have been halved. It is the same on every rank, and it never goes down.
+    halvings: u32,
+}
+
+impl DataParallel {
+    pub fn new(ranks: Ranks, limits: Learner) -> Self {
+        Self { ranks, limits, halvings: 0 }
+    }
+
+    /// Runs `forward` over the whole batch with no gradient, and returns a per-token tensor of its outputs on every
+    /// rank.
+    ///
+    /// `forward` gets a micro-batch and the LM head's chunk size. It returns a value for each of the micro-batch's
+    /// targets.
+    pub fn forward_only(&mut self, batch: &Batch, forward: impl Fn(&MicroBatch, usize) -> Tensor) -> Result<Tensor> {
+        let _no_grad = tch::no_grad_guard();
+        // `guarded` turns libtorch's panics, such as running out of memory, into errors.
+        let own_outputs =
+            self.retry_if_out_of_memory(|this| guarded(|| Ok(this.forward_own_share(batch, &forward))))?;
+        // Each token was computed by one rank and is 0 on the others, so the sum holds every token's output.
+        Ok(self.ranks.sum(own_outputs))
+    }
+
+    fn forward_own_share(&self, batch: &Batch, forward: &impl Fn(&MicroBatch, usize) -> Tensor) -> Tensor {
+        let placement = batch.placement;
+        let mut outputs = Tensor::zeros(batch.trained_tokens as i64, (Kind::Float, placement.device));
+        let micro_batches = batch.mini_batches.iter().flat_map(|mini_batch| self.micro_batches(mini_batch));
+        for micro_batch in micro_batches.skip(self.ranks.rank()).step_by(self.ranks.size()) {
+            let token_indices = placement.indices(micro_batch.targets().map(|target| target.index));
+            outputs = outputs.index_copy_(0, &token_indices, &forward(&micro_batch, self.head_chunk_tokens()));
+        }
+        outputs
+    }
+
+    /// Sets the model's gradient to that of the mini-batch's loss, accumulated over all micro-batches and all ranks.
+    ///
+    /// `new_objective` gets the LM head's chunk size, and is called again for each retry. The objective is returned
+    /// with the statistics of this rank's micro-batches.
+    pub fn forward_backward<O: Objective>(
+        &mut self,
+        model: &mut ShardedModel,
+        mini_batch: &[Sample],
+        new_objective: impl Fn(usize) -> O,
+    ) -> Result<O> {
+        self.retry_if_out_of_memory(|this| {
+            let mut objective = new_objective(this.head_chunk_tokens());
+            this.accumulate_gradient(model, mini_batch, &mut objective)?;
+            Ok(objective)
+        })
+    }
+
+    fn accumulate_gradient(
+        &self,
+        model: &mut ShardedModel,
+        mini_batch: &[Sample],
+        objective: &mut impl Objective,
+    ) -> Result<()> {
+        model.zero_grad();
+        let mut outcome = Ok(());
+        // In each round, the ranks run one micro-batch each and reduce their gradients. A reduction needs every rank,
+        // so a rank that has failed, or has no micro-batch in the last round, still takes part, with `None`.
+        for round in self.micro_batches(mini_batch).chunks(self.ranks.size()) {
+            let own_micro_batch = if outcome.is_ok() { round.get(self.ranks.rank()) } else { None };
+            let round_outcome = model.forward_backward(own_micro_batch, self.activation_bytes(), objective);
+            if outcome.is_ok() {
+                outcome = round_outcome;
+            }
+        }
+        outcome
+    }
+
+    /// Packs a mini-batch into the micro-batches of all ranks.
+    pub fn micro_batches<'a>(&self, mini_batch: &[Sample<'a>]) -> Vec<MicroBatch<'a>> {
+        let mut budget = self.micro_batch_tokens();
+        let mut micro_batches = pack(mini_batch, budget);
+
+        // A small mini-batch is packed into smaller pieces, until no rank is idle.
+        let wanted_count = self.ranks.size().min(mini_batch.len());
+        while micro_batches.len() < wanted_count && budget > 0 {
+            let largest = micro_batches.iter().map(|micro_batch| micro_batch.tokens.len()).max().unwrap_or(0);
+            budget = largest.min(budget) * 3 / 4;
+            micro_batches = pack(mini_batch, budget);
+        }
+
+        // Sorted by size, the micro-batches of one round take about equally long.
+        micro_batches.sort_by_key(|micro_batch| Reverse(micro_batch.tokens.len()));
+        micro_batches
+    }
+
+    /// Runs `attempt`. If any rank runs out of memory, all ranks halve their limits and run it again.
+    fn retry_if_out_of_memory<T>(&mut self, mut attempt: impl FnMut(&Self) -> Result<T>) -> Result<T> {
+        loop {
+            let outcome = attempt(self);
+            let out_of_memory_here = outcome.as_ref().is_err_and(ModelError::is_out_of_memory);
+            if !self.ranks.any(out_of_memory_here) {
+                // Any other error, on any rank, becomes an error on all of them.
+                return self.ranks.agree(outcome);
+            }
+            if self.halvings == MAX_HALVINGS {
+                let advice = "`forage doctor RECIPE` says what to change";
+                return Err(ModelError::Refused(format!("out of memory, however small the micro-batch: {advice}")));
+            }
+            self.halvings += 1;
+            let tokens = self.micro_batch_tokens();
+            tracing::warn!("out of memory: trying again with micro-batches of {tokens} tokens");
+        }
+    }
+
+    fn micro_batch_tokens(&self) -> usize {
+        self.limits.micro_batch_tokens >> self.halvings
+    }
+
+    fn head_chunk_tokens(&self) -> usize {
+        (self.limits.head_chunk_tokens >> self.halvings).max(1)
+    }
+
+    fn activation_bytes(&self) -> usize {
+        let bytes = self.limits.activations_mb << 20;
+        bytes >> self.halvings
+    }
+}

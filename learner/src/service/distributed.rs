@@ -1,0 +1,187 @@
+//! Makes all ranks of a learner act as one worker.
+//!
+//! Only rank 0 talks to the coordinator. Before each call on its trainer, it broadcasts a command. The other ranks, the
+//! *followers*, wait for commands in [`run_follower`] and make the same call on their own trainers.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use forage_core::job::JobSpec;
+use forage_core::task::UpdateStats;
+use forage_core::trajectory::Group;
+use forage_model::decoder::SharedDecoder;
+use forage_model::hub::ModelFolder;
+use forage_model::ranks::Ranks;
+use forage_model::tensors::{NamedTensors, Source};
+use forage_model::thread::{guarded, use_cores};
+use forage_model::{ModelError, Result, shim};
+use forage_proto::v1;
+use forage_telemetry::metrics::Busy;
+use forage_wire::Wire;
+use prost::Message;
+use serde::{Deserialize, Serialize};
+use tokio::runtime::Handle;
+
+use crate::trainer::Trainer;
+
+/// What rank 0 tells the followers to do.
+#[derive(Serialize, Deserialize)]
+enum Command {
+    /// Build a trainer for this job.
+    Start(Box<JobSpec>),
+    Load(LoadKind),
+    /// Run the update that makes this version. The groups come in the next broadcast.
+    Update(u32),
+    /// Help to gather a checkpoint.
+    Save,
+    /// Drop the trainer, and wait for the next job.
+    Stop,
+}
+
+/// What a stored file is loaded as.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) enum LoadKind {
+    /// The weights of the reference policy.
+    Reference,
+    /// The weights of the policy, with no optimizer state.
+    Weights,
+    /// The policy, the critic and their optimizers.
+    Checkpoint,
+}
+
+/// One rank's trainer for one job. On rank 0, each method makes the followers do the same.
+pub(super) struct DistributedTrainer {
+    ranks: Ranks,
+    /// This rank's own trainer. A collective call on it does not tell the followers.
+    pub local: Trainer,
+    /// The folder of the pretrained model.
+    pub base_folder: ModelFolder,
+}
+
+impl DistributedTrainer {
+    /// Loads the pretrained model and builds the trainer. If that fails on any rank, it fails on all of them.
+    pub async fn start(ranks: &Ranks, decoder: &SharedDecoder, spec: &JobSpec) -> Result<Self> {
+        if ranks.is_first() {
+            send_command(ranks, &Command::Start(Box::new(spec.clone())));
+        }
+        let built = build_trainer(ranks, decoder, spec).await;
+        let (local, base_folder) = ranks.agree(built)?;
+        Ok(Self { ranks: ranks.clone(), local, base_folder })
+    }
+
+    /// Only rank 0's `source` is read.
+    pub fn load(&mut self, kind: LoadKind, source: &dyn Source) -> Result<()> {
+        if self.ranks.is_first() {
+            send_command(&self.ranks, &Command::Load(kind));
+        }
+        match kind {
+            LoadKind::Reference => self.local.load_reference(source),
+            LoadKind::Weights => self.local.load_weights(source),
+            LoadKind::Checkpoint => self.local.load_checkpoint(source),
+        }
+    }
+
+    /// Runs an update on all ranks. Only rank 0 calls it.
+    pub fn update(&mut self, version: u32, groups: &[Group]) -> Result<UpdateStats> {
+        if self.ranks.size() > 1 {
+            send_command(&self.ranks, &Command::Update(version));
+            send_groups(&self.ranks, groups);
+        }
+        self.local.update(version, groups)
+    }
+
+    /// Gathers a checkpoint from all ranks, and gives it to `write` a few tensors at a time. Only rank 0 calls it.
+    pub fn save(&self, write: impl FnMut(NamedTensors)) {
+        send_command(&self.ranks, &Command::Save);
+        self.local.save(write);
+    }
+}
+
+impl Drop for DistributedTrainer {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            // The other ranks may be waiting in a collective call that this rank will never make.
+            self.ranks.abandon("this rank failed");
+        } else if self.ranks.is_first() {
+            send_command(&self.ranks, &Command::Stop);
+        }
+    }
+}
+
+async fn build_trainer(ranks: &Ranks, decoder: &SharedDecoder, spec: &JobSpec) -> Result<(Trainer, ModelFolder)> {
+    let (base_folder, base) = decoder.get_on(spec, spec.recipe.learner_base_device()).await?;
+    let trainer = guarded(|| Trainer::among(ranks.clone(), Arc::new(spec.recipe.clone()), base))?;
+    Ok((trainer, base_folder))
+}
+
+/// The main loop of every rank but rank 0. It blocks its thread, and returns only if it cannot understand a command.
+///
+/// `device`, if given, replaces the device that each job's recipe names.
+pub fn run_follower(
+    ranks: &Ranks,
+    decoder: &SharedDecoder,
+    device: Option<&str>,
+    runtime: &Handle,
+) -> Result<Infallible> {
+    let mut current_trainer: Option<DistributedTrainer> = None;
+    loop {
+        shim::release_threads();
+        let command = receive_command(ranks)?;
+        let _busy = Busy::start();
+        // The trainer's errors are ignored here, because rank 0 gets them too and reports them.
+        match (command, &mut current_trainer) {
+            (Command::Start(mut spec), None) => {
+                if let Some(device) = device {
+                    spec.recipe.set_device(device);
+                }
+                use_cores(spec.recipe.model.threads);
+                current_trainer = runtime.block_on(DistributedTrainer::start(ranks, decoder, &spec)).ok();
+            }
+            (Command::Load(kind), Some(trainer)) => {
+                let no_source = NamedTensors::new();
+                let _ = trainer.load(kind, &no_source);
+            }
+            (Command::Update(version), Some(trainer)) => {
+                let groups = receive_groups(ranks)?;
+                let _ = trainer.local.update(version, &groups);
+            }
+            // A follower takes part in gathering the tensors, but only rank 0 writes them.
+            (Command::Save, Some(trainer)) => trainer.local.save(|_tensors| {}),
+            (Command::Stop, Some(_)) => current_trainer = None,
+            _ => return Err(version_mismatch("its order is out of turn")),
+        }
+    }
+}
+
+fn send_command(ranks: &Ranks, command: &Command) {
+    ranks.share_bytes(serde_json::json!(command).to_string().as_bytes());
+}
+
+fn receive_command(ranks: &Ranks) -> Result<Command> {
+    serde_json::from_slice(&ranks.share_bytes(&[])).map_err(version_mismatch)
+}
+
+/// Broadcasts the groups as a series of length-delimited protobuf messages.
+fn send_groups(ranks: &Ranks, groups: &[Group]) {
+    let mut encoded = Vec::new();
+    for group in groups {
+        encoded.extend(group.clone().to_wire().encode_length_delimited_to_vec());
+    }
+    ranks.share_bytes(&encoded);
+}
+
+fn receive_groups(ranks: &Ranks) -> Result<Vec<Group>> {
+    let encoded = ranks.share_bytes(&[]);
+    let mut unread = encoded.as_slice();
+    let mut groups = Vec::new();
+    while !unread.is_empty() {
+        let message = v1::Group::decode_length_delimited(&mut unread).map_err(version_mismatch)?;
+        groups.push(Group::from_wire(message).map_err(version_mismatch)?);
+    }
+    Ok(groups)
+}
+
+/// The error for a broadcast from rank 0 that this rank cannot understand.
+fn version_mismatch(cause: impl ToString) -> ModelError {
+    ModelError::Refused(format!("rank 0 runs another version of Forage: {}", cause.to_string()))
+}

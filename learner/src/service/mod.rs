@@ -1,0 +1,10 @@
+//! The learner as a worker of a cluster: everything around the trainer that talks to the coordinator or to other ranks.
+
+mod distributed;
+mod error;
+mod metrics;
+mod storage;
+mod worker;
+
+pub use self::distributed::run_follower;
+pub use self::worker::run;
