@@ -1,9 +1,11 @@
 PYTHON ?= python3
 LINTERS := target/linters
+TRITON := target/triton
+KERNELS := PYTHONPATH=model:$(TRITON) TRITON_CACHE_DIR=$(TRITON)/cache $(PYTHON) -m kernels
 
 TOOLS := $(PYTHON) scripts/fetch_tools.py
 
-.PHONY: build client dist gpu-check demo test interop faults lint setup
+.PHONY: build client dist gpu-check demo test kernels ptx interop faults lint setup
 
 build: setup
 	cargo build --release --locked
@@ -32,6 +34,16 @@ test: setup
 	@$(TOOLS) redis-server
 	cargo test --release --locked
 
+# Proves the GPU kernels without a GPU: their PTX is current, and they agree with their twins on recorded launches.
+kernels: setup $(TRITON)/installed
+	$(KERNELS).compile --check
+	cargo test --release --locked -- model::launches
+	TRITON_INTERPRET=1 $(KERNELS).replay target/tmp/launches
+
+# Run it after changing a kernel, and commit what it writes.
+ptx: $(TRITON)/installed
+	$(KERNELS).compile
+
 interop: setup target/tensorboard
 	@$(TOOLS) redis-server weed grpcurl helm kube-apiserver etcd prometheus promtool chromedriver
 	cargo test --release --locked -- cluster::interop operations:: reports:: --ignored
@@ -47,6 +59,8 @@ lint: setup $(LINTERS)/installed
 	! cargo tree --locked --package forage --no-default-features --edges normal | grep torch
 	@$(TOOLS) buf
 	PATH="target/tools/bin:$$PATH" buf lint proto
+	PATH="target/tools/bin:$$PATH" buf breaking proto --against proto/released.binpb
+	$(PYTHON) scripts/check_imports.py .
 	PYTHONPATH=$(LINTERS) $(PYTHON) scripts/make_dashboards.py --check
 	PYTHONPATH=$(LINTERS) $(PYTHON) -m mypy
 	$(LINTERS)/bin/ruff check .
@@ -58,6 +72,10 @@ setup:
 
 $(LINTERS)/installed: scripts/requirements-lint.txt
 	$(PYTHON) -m pip install --quiet --upgrade --target $(LINTERS) -r $<
+	touch $@
+
+$(TRITON)/installed: model/kernels/requirements.txt
+	$(PYTHON) -m pip install --quiet --upgrade --target $(TRITON) -r $<
 	touch $@
 
 target/tensorboard:

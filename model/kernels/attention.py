@@ -131,8 +131,8 @@ def attend_decode(
 ) -> None:
     """For tiles of one token. Grid: (tiles, kv_heads, splits).
 
-    Few such tiles would leave most of a GPU idle, so each one's keys are split among several programs, and `join_splits`
-    finishes. A padding tile has no keys.
+    Few such tiles would leave most of a GPU idle, so each one's keys are split among several programs.
+    `join_splits` finishes the work. A padding tile has no keys.
     """
     row, _token_count, slots_start, key_count = read_tile(tiles)
     group = heads // kv_heads

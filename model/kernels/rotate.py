@@ -67,7 +67,7 @@ def rotate_and_store(
     DIM: tl.constexpr,
     HEADS: tl.constexpr,
 ) -> None:
-    """Grid: (tokens). With `has_norm`, each head is normed first. A padding token's slot is -1, and it stores nothing."""
+    """Grid: (tokens). With `has_norm`, each head is normed first. A token whose slot is -1 stores nothing."""
     token = tl.program_id(0).to(tl.int64)
     # The second half of a table's row holds each pair's angle with its own sign.
     angles = token * DIM + DIM // 2 + tl.arange(0, DIM // 2)[None, :]
@@ -85,5 +85,7 @@ def rotate_and_store(
     slot = tl.load(write_slots + token).to(tl.int64)
     if slot >= 0:
         key_slot = key_pool + slot * kv_heads * DIM
-        rotate_heads(own_keys, key_slot, kv_heads, cos, sin, key_norm, has_norm, epsilon, weight_offset, 1.0, DIM, HEADS)
+        rotate_heads(
+            own_keys, key_slot, kv_heads, cos, sin, key_norm, has_norm, epsilon, weight_offset, 1.0, DIM, HEADS
+        )
         copy_heads(own_values, value_pool + slot * kv_heads * DIM, kv_heads, DIM, HEADS)

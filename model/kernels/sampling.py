@@ -123,8 +123,8 @@ def keep_nucleus(
 ) -> None:
     """In each of `rows`, sets the logits outside the nucleus to `barred`, and reports the nucleus. Grid: (len(rows)).
 
-    A report is the nucleus's size and then `word_count` words. They list its tokens if it fits, and are otherwise a mask
-    with a bit for each token of the vocabulary.
+    A report is the nucleus's size and then `word_count` words. They list its tokens if it fits. Otherwise they are a
+    mask, with a bit for each token of the vocabulary.
     """
     index = tl.program_id(0).to(tl.int64)
     row = tl.load(rows + index).to(tl.int64)

@@ -1,6 +1,7 @@
 //! The learner's tests, and the batch from PyTorch that most of them train on.
 
 mod gradients;
+mod importance;
 mod memory;
 mod optimizer;
 mod ppo;

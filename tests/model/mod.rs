@@ -1,6 +1,10 @@
 mod architectures;
+mod backends;
 mod encoders;
 mod engine;
 mod episodes;
+mod launches;
 mod loading;
 mod parity;
+mod runner;
+mod startup;
