@@ -10,6 +10,8 @@ const CUDA_PARTS: [&str; 2] = ["nccl", "cuda"];
 fn compiler(libtorch: &Path) -> cc::Build {
     let mut build = cc::Build::new();
     build.cpp(true).std("c++17").opt_level(1).warnings(false).include("shim/include");
+    // libtorch is a release build, and some of its classes have other fields in a debug one.
+    build.define("NDEBUG", None);
     build.includes(["include", "include/torch/csrc/api/include"].map(|folder| libtorch.join(folder)));
     build
 }

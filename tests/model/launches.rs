@@ -5,6 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::Mutex;
 
+use forage_core::codec::Token;
 use forage_core::recipe::Dtype;
 use forage_core::seed::Seed;
 use forage_model::Result;
@@ -169,14 +170,19 @@ fn a_large_step_of_the_engine(backend: &'static dyn Backend) {
     }));
     decoder.placement = decoder.placement.with_backend(backend);
     let mut batcher = Batcher::new(decoder, EngineSettings { kv_slots: 200, batch_tokens: 200, cores: 1 }).unwrap();
-    let mut answers = Vec::new();
-    for last_token in 0..24 {
-        let tokens = [random_tokens(1, 140), vec![last_token]].concat();
-        let (reply, answer) = oneshot::channel();
-        batcher.submit(Request { sampling: Sampling::greedy(), ..request(&tokens, &Policy::PRETRAINED, 0, 1) }, reply);
-        answers.push(answer);
-    }
-    assert_eq!(batcher.step().unwrap(), 140 + 24);
+    let mut step = |sequences: Vec<Vec<Token>>| {
+        let mut answers = Vec::new();
+        for tokens in sequences {
+            let (reply, answer) = oneshot::channel();
+            let request = request(&tokens, &Policy::PRETRAINED, 0, 1);
+            batcher.submit(Request { sampling: Sampling::greedy(), ..request }, reply);
+            answers.push(answer);
+        }
+        batcher.step().unwrap()
+    };
+    let prompt = random_tokens(1, 140);
+    assert_eq!(step(vec![prompt.clone()]), 140);
+    assert_eq!(step((0..22).map(|next| [&prompt[..], &[next]].concat()).collect()), 22);
 }
 
 #[test]

@@ -74,8 +74,10 @@ fn decoder(head_dim: usize, gpu_kernels: GpuKernels) -> Decoder {
     Decoder::load(&ModelFolder::local(folder.path()), placement).unwrap()
 }
 
-fn start(fault: Fault, workload: Workload, gpu_kernels: GpuKernels) -> Result<Placement> {
-    admit(&decoder(64, gpu_kernels), Ok(Box::leak(Box::new(fault))), workload)
+fn start(model: &Decoder, fault: Fault, workload: Workload, gpu_kernels: GpuKernels) -> Result<Placement> {
+    let mut decoder = model.share();
+    decoder.placement = decoder.placement.with_gpu_kernels(gpu_kernels);
+    admit(&decoder, Ok(Box::leak(Box::new(fault))), workload)
 }
 
 #[test]
@@ -91,6 +93,7 @@ fn a_sound_gpu_gets_kernels_and_graphs_and_its_model_is_left_untouched() {
 
 #[test]
 fn each_faulty_kernel_is_named_and_libtorch_takes_over() {
+    let model = decoder(64, GpuKernels::Auto);
     let generation = [
         "norm",
         "add_norm",
@@ -106,8 +109,8 @@ fn each_faulty_kernel_is_named_and_libtorch_takes_over() {
     for (workload, kernels) in [(Workload::Generation, &generation[..]), (Workload::Training, &training[..])] {
         for &kernel in kernels {
             for fault in [Fault::WrongValue(kernel), Fault::WritesNothing(kernel), Fault::DoesNotLoad(kernel)] {
-                assert!(!start(fault, workload, GpuKernels::Auto).unwrap().has_backend(), "{fault:?}");
-                let error = start(fault, workload, GpuKernels::On).unwrap_err().to_string();
+                assert!(!start(&model, fault, workload, GpuKernels::Auto).unwrap().has_backend(), "{fault:?}");
+                let error = start(&model, fault, workload, GpuKernels::On).unwrap_err().to_string();
                 assert!(error.contains(kernel) && error.contains("model.gpu_kernels"), "{fault:?}: {error}");
                 assert!(error.matches("the kernel ").count() <= 3, "only the faulty one is blamed: {error}");
             }
@@ -117,9 +120,10 @@ fn each_faulty_kernel_is_named_and_libtorch_takes_over() {
 
 #[test]
 fn a_faulty_graph_costs_only_the_graphs() {
-    let placement = start(Fault::StaleGraph, Workload::Generation, GpuKernels::Auto).unwrap();
+    let model = decoder(64, GpuKernels::Auto);
+    let placement = start(&model, Fault::StaleGraph, Workload::Generation, GpuKernels::Auto).unwrap();
     assert!(placement.has_backend() && !placement.uses_graphs());
-    let error = start(Fault::StaleGraph, Workload::Generation, GpuKernels::On).unwrap_err().to_string();
+    let error = start(&model, Fault::StaleGraph, Workload::Generation, GpuKernels::On).unwrap_err().to_string();
     assert!(error.contains("the replay of a CUDA graph"), "{error}");
 }
 

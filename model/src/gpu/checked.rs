@@ -56,7 +56,7 @@ impl Checked {
         self.notes.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// Leaves the kernels' results in the outputs.
+    /// Leaves the kernels' results in the outputs if they pass. A wrong one would get later kernels blamed too.
     fn compare(&self, operation: &dyn Operation) -> Result<()> {
         let kernels: Vec<String> = operation.launches()?.into_iter().map(|launch| launch.kernel).collect();
         if kernels.is_empty() {
@@ -78,6 +78,9 @@ impl Checked {
             // A fault on the device shows only here, when the results are read.
             let error = guarded(|| Ok(worst_row_error(output.tensor, expected)))
                 .map_err(|cause| ModelError::Refused(format!("the kernel {kernels} faulted: {cause}")))?;
+            if error > output.tolerance {
+                output.tensor.shallow_clone().copy_(expected);
+            }
             let name = format!("{} of the kernel {kernels}", output.name);
             let mut notes = self.notes();
             let worst =

@@ -41,9 +41,9 @@ fn some_tokens(decoder: &Decoder, first: usize, count: usize) -> Vec<Token> {
     (first..first + count).map(|index| (index * 7919 % decoder.config.vocabulary as usize) as Token).collect()
 }
 
-fn random_adapter(decoder: &Decoder, rank: usize) -> Result<FrozenAdapter> {
+fn random_adapter(decoder: &Decoder, rank: usize, weights: &RandomWeights) -> Result<FrozenAdapter> {
     let lora = Lora { rank, alpha: 2.0 * rank as f64 };
-    let adapter = Adapter::from_tensors(&decoder.config, decoder.placement, &lora, &RandomWeights::new(1.0))?;
+    let adapter = Adapter::from_tensors(&decoder.config, decoder.placement, &lora, weights)?;
     Ok(FrozenAdapter::new(&adapter))
 }
 
@@ -59,9 +59,10 @@ pub(super) fn generation(decoder: &Decoder, placement: Placement) -> Result<Tens
         let _ = layer.values.fill_(f64::NAN);
     }
     let mut runner = FusedRunner::new(&decoder.config, placement)?;
-    let old = random_adapter(&decoder, 16)?;
-    let new = random_adapter(&decoder, 8)?;
-    let newest = random_adapter(&decoder, 4)?;
+    let weights = RandomWeights::new(1.0);
+    let old = random_adapter(&decoder, 16, &weights)?;
+    let new = random_adapter(&decoder, 8, &weights)?;
+    let newest = random_adapter(&decoder, 4, &weights)?;
 
     // The slots are scattered, and the second sequence shares its first twenty with the first.
     let mut free_slots = (1..POOL_SLOTS).map(|index| index * 37 % POOL_SLOTS);
