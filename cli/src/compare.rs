@@ -8,8 +8,8 @@ use forage_common::progress::Progress;
 use forage_core::recipe::Recipe;
 use forage_job_client::Connection;
 use forage_job_client::comparison::Runner;
-use forage_results::compare::ledger::Ledger;
 use forage_results::compare::plan::Plan;
+use forage_results::compare::records::RunRecords;
 use forage_results::compare::scores;
 use forage_results::compare::table::{Format, Table};
 use forage_results::report;
@@ -53,17 +53,17 @@ pub async fn run(arguments: Arguments, progress: &Progress) -> Result<(), Failur
     let plan = Plan::read(&arguments.file, arguments.files.as_deref(), &arguments.set)?;
     let chosen = plan.choose(&arguments.only)?;
     let cluster = if arguments.cluster { Some(arguments.connection.client()?) } else { None };
-    let ledger = Ledger::new(&plan, &out)?;
+    let records = RunRecords::new(&plan, &out)?;
     if arguments.dry_run {
-        print_runs(&plan, &ledger, &chosen);
+        print_runs(&plan, &records, &chosen);
         return Ok(());
     }
 
     let train = async |recipe: Recipe, folder: &Path| train_here(recipe, folder, progress).await;
-    let runner = Runner { plan: &plan, ledger: &ledger, cluster, train, progress };
+    let runner = Runner { plan: &plan, records: &records, cluster, train, progress };
     // Even if some runs fail, the results of those that finished are written.
     let outcome = runner.run(&chosen, arguments.jobs.into()).await;
-    write_results(&arguments, &plan, &ledger, &out, progress)?;
+    write_results(&arguments, &plan, &records, &out, progress)?;
     outcome
 }
 
@@ -73,11 +73,11 @@ fn default_folder(file: &Path) -> PathBuf {
 }
 
 /// Lists the runs whose indexes in the plan are `chosen`.
-fn print_runs(plan: &Plan, ledger: &Ledger, chosen: &[usize]) {
+fn print_runs(plan: &Plan, records: &RunRecords, chosen: &[usize]) {
     let mut rows = Vec::new();
     for &index in chosen {
         let run = &plan.runs[index];
-        let state = if ledger.is_finished(index) { "finished" } else { "to do" };
+        let state = if records.is_finished(index) { "finished" } else { "to do" };
         rows.push(vec![run.folder.display().to_string(), run.recipe.train.steps.to_string(), state.to_owned()]);
     }
     print(output::table(&["RUN", "STEPS", "STATE"], rows));
@@ -87,11 +87,11 @@ fn print_runs(plan: &Plan, ledger: &Ledger, chosen: &[usize]) {
 fn write_results(
     arguments: &Arguments,
     plan: &Plan,
-    ledger: &Ledger,
+    records: &RunRecords,
     out: &Path,
     progress: &Progress,
 ) -> Result<(), Failure> {
-    let finished: Vec<usize> = (0..plan.runs.len()).filter(|&index| ledger.is_finished(index)).collect();
+    let finished: Vec<usize> = (0..plan.runs.len()).filter(|&index| records.is_finished(index)).collect();
     if finished.is_empty() {
         return Ok(());
     }
@@ -101,7 +101,7 @@ fn write_results(
     write_file(&out.join("results.csv"), table.render(Format::Csv)?.as_bytes())?;
     print(table.render(arguments.format)?.trim_end());
 
-    let folders: Vec<PathBuf> = finished.iter().map(|&index| ledger.folder(index)).collect();
+    let folders: Vec<PathBuf> = finished.iter().map(|&index| records.folder(index)).collect();
     report::write(&folders, &out.join("report.html"), report::MOST_TRAJECTORIES)?;
     progress.say(&format!("The table and the report are in {}", out.display()));
     Ok(())

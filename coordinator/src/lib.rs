@@ -27,11 +27,6 @@ mod settings;
 pub mod state;
 pub mod store;
 
-/// `DurableState` under the name that `metrics.rs` imports.
-mod ledger {
-    pub(crate) use crate::durable::DurableState as Ledger;
-}
-
 pub use coordinator::Coordinator;
 pub use leader::Leader;
 pub use settings::Settings;

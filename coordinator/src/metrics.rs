@@ -6,7 +6,7 @@ use std::time::Duration;
 use forage_proto::v1::JobState;
 use forage_telemetry::metrics::{Counter, Gauge};
 
-use crate::ledger::Ledger;
+use crate::durable::DurableState;
 use crate::service::job_state;
 use crate::state::{Cluster, Job, Role};
 
@@ -23,12 +23,12 @@ const STEP_AGE: Gauge = Gauge("job_step_age_seconds", "How long a job has been o
 const HELD_OUT: Gauge = Gauge("job_held_out_reward", "The reward of a job's latest evaluation after an update");
 
 /// Keeps the metrics up to date. The leader runs this for as long as it leads.
-pub(crate) async fn keep_reporting(ledger: &Ledger) -> Infallible {
+pub(crate) async fn keep_reporting(state: &DurableState) -> Infallible {
     // The cluster counts expired leases from the start of this term, but the counter must span all terms.
     let mut reported_expired_leases = 0;
     loop {
         // This fails only when the term is ending, and then there is nothing to report.
-        let _ = ledger.peek(|cluster, now| {
+        let _ = state.peek(|cluster, now| {
             LEADS.set(&[], 1.0);
             report_job_counts(cluster);
             report_worker_counts(cluster);

@@ -7,8 +7,8 @@ use forage_common::failure::Failure;
 use forage_common::progress::Progress;
 use forage_core::recipe::Recipe;
 use forage_proto::v1::{Branch, SubmitJobRequest};
-use forage_results::compare::ledger::{Ledger, RunRecord};
 use forage_results::compare::plan::Plan;
+use forage_results::compare::records::{RunRecord, RunRecords};
 use forage_rpc::random_id;
 
 use crate::client::Client;
@@ -20,7 +20,7 @@ const MAX_JOB_NAME_CHARS: usize = 100;
 /// Takes a comparison's runs to their end. Its methods name a run by its index in [`Plan::runs`].
 pub struct Runner<'a, Train> {
     pub plan: &'a Plan,
-    pub ledger: &'a Ledger<'a>,
+    pub records: &'a RunRecords<'a>,
     /// The cluster to submit the runs to, or `None` to run them on this machine.
     pub cluster: Option<Client>,
     /// Trains a recipe on this machine, into a run's folder. It is used when there is no cluster.
@@ -38,7 +38,7 @@ impl<Train: AsyncFn(Recipe, &Path) -> Result<(), Failure>> Runner<'_, Train> {
     ///
     /// On a cluster, up to `at_once` jobs are queued or running at a time.
     pub async fn run(&self, chosen: &[usize], at_once: usize) -> Result<(), Failure> {
-        let pending: Vec<usize> = chosen.iter().copied().filter(|&index| !self.ledger.is_finished(index)).collect();
+        let pending: Vec<usize> = chosen.iter().copied().filter(|&index| !self.records.is_finished(index)).collect();
         let mut failed = Vec::new();
         for (position, &index) in pending.iter().enumerate() {
             let name = self.plan.runs[index].folder.display().to_string();
@@ -62,7 +62,7 @@ impl<Train: AsyncFn(Recipe, &Path) -> Result<(), Failure>> Runner<'_, Train> {
                 // A run that cannot be submitted now is tried again in its own turn, which reports the error.
                 let _ = self.submit_once(client, upcoming_index).await;
             }
-            watch::follow(client, &job_id, Some(&self.ledger.folder(index)), self.progress).await?;
+            watch::follow(client, &job_id, Some(&self.records.folder(index)), self.progress).await?;
         } else {
             self.prepare_folder(index)?;
             self.train_here(index).await?;
@@ -71,10 +71,10 @@ impl<Train: AsyncFn(Recipe, &Path) -> Result<(), Failure>> Runner<'_, Train> {
     }
 
     fn mark_finished(&self, index: usize) -> Result<(), Failure> {
-        let mut record = self.ledger.record(index).unwrap_or_default();
-        record.fingerprint = self.ledger.fingerprint(index);
+        let mut record = self.records.record(index).unwrap_or_default();
+        record.fingerprint = self.records.fingerprint(index);
         record.finished = Some(random_id(8));
-        self.ledger.save(index, &record)
+        self.records.save(index, &record)
     }
 
     /// Decides whether a run resumes, starts afresh or is refused, and returns the record that its folder then holds.
@@ -83,14 +83,14 @@ impl<Train: AsyncFn(Recipe, &Path) -> Result<(), Failure>> Runner<'_, Train> {
     fn prepare_folder(&self, index: usize) -> Result<RunRecord, Failure> {
         let run = &self.plan.runs[index];
         if let Some(source) = run.source
-            && !self.ledger.is_finished(source)
+            && !self.records.is_finished(source)
         {
             return Err(Failure::input("the run whose weights it takes has not finished"));
         }
-        let fresh = self.ledger.new_record(index);
-        let folder = self.ledger.folder(index);
+        let fresh = self.records.new_record(index);
+        let folder = self.records.folder(index);
 
-        if let Some(saved) = self.ledger.record(index) {
+        if let Some(saved) = self.records.record(index) {
             if saved.fingerprint == fresh.fingerprint {
                 return Ok(saved);
             }
@@ -105,7 +105,7 @@ impl<Train: AsyncFn(Recipe, &Path) -> Result<(), Failure>> Runner<'_, Train> {
                 }
             }
         }
-        self.ledger.save(index, &fresh)?;
+        self.records.save(index, &fresh)?;
         Ok(fresh)
     }
 
@@ -113,14 +113,14 @@ impl<Train: AsyncFn(Recipe, &Path) -> Result<(), Failure>> Runner<'_, Train> {
         let run = &self.plan.runs[index];
         let mut recipe = run.recipe.clone();
         if let Some(source) = run.source {
-            let export = std::path::absolute(self.ledger.folder(source).join("export")).map_err(Failure::run)?;
+            let export = std::path::absolute(self.records.folder(source).join("export")).map_err(Failure::run)?;
             if recipe.tunes_fully() {
                 recipe.model.name = export.display().to_string();
             } else {
                 recipe.model.adapter = Some(export);
             }
         }
-        (self.train)(recipe, &self.ledger.folder(index)).await
+        (self.train)(recipe, &self.records.folder(index)).await
     }
 
     /// Submits a run unless it already has a job, and returns the job's id.
@@ -131,8 +131,8 @@ impl<Train: AsyncFn(Recipe, &Path) -> Result<(), Failure>> Runner<'_, Train> {
             return Ok(job_id);
         }
 
-        let source_job_id = run.source.and_then(|source| self.ledger.record(source)?.job_id);
-        let began_here = self.ledger.folder(index).join("state").exists();
+        let source_job_id = run.source.and_then(|source| self.records.record(source)?.job_id);
+        let began_here = self.records.folder(index).join("state").exists();
         let source_ran_here = run.source.is_some() && source_job_id.is_none();
         if began_here || source_ran_here {
             return Err(Failure::input("it was begun on this machine, so it cannot go on with --cluster"));
@@ -140,7 +140,7 @@ impl<Train: AsyncFn(Recipe, &Path) -> Result<(), Failure>> Runner<'_, Train> {
 
         // The request id is saved first. If this process dies, its next try gets the same job instead of a second one.
         let request_id = record.request_id.get_or_insert_with(|| random_id(16)).clone();
-        self.ledger.save(index, &record)?;
+        self.records.save(index, &record)?;
 
         let request = SubmitJobRequest {
             request_id,
@@ -156,7 +156,7 @@ impl<Train: AsyncFn(Recipe, &Path) -> Result<(), Failure>> Runner<'_, Train> {
         }
         let job_id = submit(client, &recipe, request, self.progress).await?;
         record.job_id = Some(job_id.clone());
-        self.ledger.save(index, &record)?;
+        self.records.save(index, &record)?;
         Ok(job_id)
     }
 }

@@ -102,6 +102,12 @@ impl Placement {
         }
     }
 
+    /// Waits until the work that this thread has queued on a GPU is done, so that it can be timed.
+    pub fn wait_for_device(self) {
+        // A read waits for one stream. Waiting for the whole device would break a graph that an engine is capturing.
+        shim::download::<f32>(&self.floats([0.0]));
+    }
+
     /// The tensor on this device and in this precision. It is a copy only if it has to be.
     pub fn put(self, tensor: &Tensor) -> Tensor {
         tensor.to_device(self.device).to_kind(self.kind)

@@ -61,7 +61,7 @@ impl Worker {
                 decoder.get(spec).await?;
             }
             Role::Learner { decoder, .. } => {
-                decoder.get_for_learner(spec).await?;
+                decoder.get_on(spec, spec.recipe.learner_base_device()).await?;
             }
             Role::Retriever(host) => host.preload(spec).await?,
             Role::Judge(host) => host.preload(spec).await?,

@@ -14,7 +14,7 @@ use forage_core::recipe::Recipe;
 use forage_core::seed::Seed;
 use forage_core::trajectory::Trajectory;
 use forage_model::decoder::{Adapter, Decoder, SharedDecoder, read_peft};
-use forage_model::engine::{Engine, Policy, Sampling};
+use forage_model::engine::{Engine, EngineSettings, Policy, Sampling};
 use forage_model::text::ChatTokenizer;
 use forage_model::{ModelError, tensors, thread};
 use forage_retriever_svc::Retriever;
@@ -56,10 +56,12 @@ impl Conversation {
         let token_line = format!("worker worker {token}");
         builder.tokens = Some(Tokens::parse(&token_line, NonZeroU32::MAX).map_err(Failure::run)?);
 
+        let settings =
+            EngineSettings::within(&decoder, recipe.actor.kv_cache_mb, recipe.actor.batch_tokens, recipe.model.threads);
         let actor = Actor {
             job_id: String::new(),
             protocol: protocol.into(),
-            engine: Engine::for_recipe(&recipe, decoder, recipe.actor.kv_cache_mb)?,
+            engine: Engine::start(decoder, settings)?,
             retriever: client::retriever(socket.pool(Some(token))),
             // Nothing is scored, so this client is never used.
             judge: client::judge(socket.pool(None)),

@@ -12,7 +12,7 @@ use forage_core::example::Example;
 use forage_core::recipe::Recipe;
 use forage_data::{ExampleFile, for_each_example};
 use forage_model::decoder::Decoder;
-use forage_model::engine::{Engine, Policy};
+use forage_model::engine::{Engine, EngineSettings, Policy};
 use forage_model::hub::ModelFolder;
 use forage_model::placement::Placement;
 use forage_model::text::ChatTokenizer;
@@ -94,7 +94,10 @@ impl Rewriter {
         let folder = ModelFolder::find(&recipe.model.name, &recipe.model.revision).await?;
         let tokenizer = Arc::new(ChatTokenizer::load(&folder)?);
         let protocol = Arc::new(Protocol::new(&recipe, prompts.into(), tokenizer).map_err(Failure::input)?);
-        let engine = Engine::for_recipe(&recipe, Decoder::open(folder, placement).await?, recipe.actor.kv_cache_mb)?;
+        let decoder = Decoder::open(folder, placement).await?;
+        let size =
+            EngineSettings::within(&decoder, recipe.actor.kv_cache_mb, recipe.actor.batch_tokens, recipe.model.threads);
+        let engine = Engine::start(decoder, size)?;
         Ok(Self { recipe, protocol, engine })
     }
 

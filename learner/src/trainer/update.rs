@@ -46,6 +46,7 @@ impl Trainer {
 
         // 2. Run the passes that need no gradient: the reference, π_old and the critic.
         let experience = self.make_experience(version, &batch, epochs * mini_batch_count)?;
+        self.placement.wait_for_device();
         let forward_seconds = started.elapsed().as_secs_f64();
 
         // 3. Take one optimizer step for each mini-batch in each epoch.
@@ -66,6 +67,7 @@ impl Trainer {
             self.policy.reset_optimizer();
         }
 
+        self.placement.wait_for_device();
         let mut stats = average_steps(&steps);
         if let Some(gae) = experience.gae {
             stats.explained_variance = gae.explained_variance;

@@ -110,6 +110,7 @@ pub(super) fn restart_process(cause: &str) -> ! {
     }
     tracing::warn!("the ranks start again: {}", cause.lines().next().unwrap_or_default());
     // `restart` returns only if it fails, and then with the error.
-    tracing::error!("cannot restart: {}", shim::restart());
+    let error = shim::restart();
+    tracing::error!("cannot restart: {error}");
     shim::exit(1)
 }

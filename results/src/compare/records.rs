@@ -21,7 +21,7 @@ const RECORD_FILE: &str = "comparison.json";
 /// What a comparison saves about a run, in the run's folder.
 #[derive(Default, Deserialize, Serialize)]
 pub struct RunRecord {
-    /// The value that [`Ledger::fingerprint`] had for the run.
+    /// The value that [`RunRecords::fingerprint`] had for the run.
     pub fingerprint: String,
     /// The names of the models that the run began with.
     ///
@@ -36,7 +36,7 @@ pub struct RunRecord {
 }
 
 /// Reads and writes the records of a plan's runs. Its methods name a run by its index in [`Plan::runs`].
-pub struct Ledger<'a> {
+pub struct RunRecords<'a> {
     plan: &'a Plan,
     /// The comparison's folder.
     out: &'a Path,
@@ -44,7 +44,7 @@ pub struct Ledger<'a> {
     canonical_recipes: Vec<String>,
 }
 
-impl<'a> Ledger<'a> {
+impl<'a> RunRecords<'a> {
     /// Hashes the files that the plan's recipes name. `out` is the comparison's folder.
     pub fn new(plan: &'a Plan, out: &'a Path) -> Result<Self, Failure> {
         let mut checksums = ChecksumCache::default();
