@@ -125,7 +125,10 @@ impl JobWorker {
 
     /// Leases tasks one after another, and runs them at the same time.
     ///
-    /// When the actor is told to stop, it leases no more and finishes the tasks that it has. An error aborts them all.
+    /// When the actor is told to stop, it leases no more and finishes the tasks that it has.
+    ///
+    /// A task's own error is reported on its lease, and is not returned here. But if a task panics, or the coordinator
+    /// refuses a call, this returns the error, which aborts all the tasks and fails the job.
     async fn run_tasks(self: Arc<Self>) -> Result<(), ActorError> {
         let ready_tasks = stream::try_unfold((), |()| async {
             let next = self.next_task().await?;
@@ -156,6 +159,7 @@ impl JobWorker {
         let request = LeaseTaskRequest { job_id: self.assignment.job_id.clone(), worker_id: self.member.id.clone() };
         let send = || async { self.member.coordinator.clone().lease_task(request.clone()).await };
         let reply = retry_outages(send).await.map_err(ActorError::Coordinator)?.into_inner();
+        // Every heartbeat now names the lease, which keeps it alive until `keep_alive` is dropped.
         let keep_alive = self.member.hold(reply.lease_id);
         let task = required(reply.task, "task").map_err(ActorError::Coordinator)?;
         Ok(Lease { keep_alive, task })

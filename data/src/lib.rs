@@ -24,7 +24,7 @@ pub use recipe::{LONGEST_ANCESTRY, RecipeSource, dotted_keys, load_recipe, parse
 pub use responses::{read_responses, read_scores};
 pub use source::{DEEPEST_NESTING, LARGEST_ROW, file_sha256, read_text};
 
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub type Shelf = ExampleFile;
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub type ShelfEntry = ExampleEntry;

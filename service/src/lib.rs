@@ -12,15 +12,15 @@ pub use forage_rpc::{auth, client, grading, process_name, random_id};
 pub use forage_telemetry::metrics;
 pub use forage_wire as wire;
 
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub use forage_rpc::MAX_MESSAGE_BYTES as LARGEST_MESSAGE;
 
 pub mod artifacts {
     pub use forage_bundle::artifacts::{Artifacts, Checksum, receive};
 
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_bundle::artifacts::CHUNK_BYTES as CHUNK;
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_bundle::artifacts::checksum_mismatch as damaged;
 }
 
@@ -29,47 +29,47 @@ pub mod bundle {
 }
 
 pub mod hosted {
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_worker::JobResources as Hosted;
 }
 
 pub mod member {
     pub use forage_worker::Member;
 
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_worker::Assignment as Duty;
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_worker::KeepAlive as Held;
 }
 
 pub mod pool {
     pub use forage_rpc::pool::{Affinity, Pool, hash};
 
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_rpc::pool::ConnectOptions as Access;
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_rpc::pool::Routing as Spread;
 }
 
 pub mod retry {
     pub use forage_rpc::retry::{is_outage, retry};
 
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_rpc::retry::MAX_TRIES as TRIES;
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_rpc::retry::is_fatal_to_job as dooms_job;
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_rpc::retry::retry_outages as persist;
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_rpc::retry::retry_outages_for as within;
 }
 
 pub mod server {
     pub use forage_rpc::server::{Builder, Health, Server, ServerError};
 
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_rpc::server::BoundSocket as Listening;
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use forage_rpc::server::GrpcService as Served;
 }
 

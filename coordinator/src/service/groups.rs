@@ -23,8 +23,9 @@ impl Leader {
         let group = Group::from_wire(message)?;
         let Outcomes { reward_mean, searches_mean, .. } = Outcomes::of(std::slice::from_ref(&group));
 
-        // The rewards go into the journal. JSON has no infinity or NaN, so such a journal could not be read back.
+        // `searches_mean` is a mean over all trajectories, scored or not, so it is `None` only if there are none.
         let has_trajectory = searches_mean.is_some();
+        // The rewards go into the journal. JSON has no infinity or NaN, so such a journal could not be read back.
         let baseline_reward = group.non_personalized.as_ref().map(|answer| answer.reward);
         let rewards_are_finite = reward_mean.is_none_or(f64::is_finite) && baseline_reward.is_none_or(f64::is_finite);
         if !has_trajectory || !rewards_are_finite {

@@ -92,7 +92,8 @@ impl Leader {
                 if lease_is_active {
                     self.store_group(job_of_lease(lease_id), group).await?
                 } else {
-                    // Any outcome of an ended lease is ignored, so the group is not worth storing.
+                    // The outcome of an ended lease is ignored, so the group is not worth storing. The task was played,
+                    // and `Unplayed` is only a placeholder.
                     Outcome::Unplayed
                 }
             }

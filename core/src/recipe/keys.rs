@@ -30,8 +30,9 @@ table!(
         data: Data = Data::default(),
         /// Jinja template files that replace the built-in prompts in `core/prompts/`. Every template can use `tags`
         /// (the tag names), `guided` (the value of `rollout.guided`), `thinks` (whether the policy writes its
-        /// reasoning), `brief` (whether the rollout is guided and may search, so that answers should be short) and
-        /// `personal` (whether searches run over user profiles).
+        /// reasoning), `brief` (true when `rollout.guided` is on and `rollout.max_searches` is above 0; such recipes
+        /// allow few tokens for an answer, so the built-in `direct` template then asks for a brief one) and `personal`
+        /// (whether searches run over user profiles).
         prompts: PromptFiles = PromptFiles::default(),
         /// The names of the tags that mark the parts of an episode. Give them without angle brackets.
         tags: Tags = Tags::default(),
@@ -90,9 +91,9 @@ table!(
         /// Uses Forage's own SIMD kernels for models that run in f32 on a CPU with AVX2. When false, libtorch
         /// (PyTorch's C++ library) computes everything.
         cpu_kernel: bool = true,
-        /// How the forward pass of the policy, and of a `model` judge, is computed. `fused` joins neighbouring
-        /// operations, and serves several LoRA versions in one step. `plain` calls libtorch layer by layer: it is
-        /// slower, and is there to fall back on.
+        /// How the forward pass of the policy, and of a `model` judge, is computed. `fused` fuses operations, and can
+        /// batch sequences from different LoRA versions in one forward pass. `plain` calls libtorch layer by layer: it
+        /// is slower, and is there to fall back on.
         runner: Runner = Runner::Fused,
         /// Whether a GPU in bf16 uses [Forage's kernels and CUDA graphs](gpu.md), which each worker checks when it
         /// starts. If the check fails, `auto` warns and uses libtorch, and `on` stops with an error. `off` always uses
@@ -142,11 +143,14 @@ table!(
 table!(
     /// The `[prompts]` table: the files that replace built-in templates.
     PromptFiles {
-        /// The template of the policy's prompt in an episode that may search. It can use `question`, `history` (the
+        /// The template of the policy's prompt when searching is allowed, which is when `rollout.max_searches` is above
+        /// 0. In evaluation, `eval.max_searches` decides if it is set. It can use `question`, `history` (the
         /// conversation so far), `max_searches` and `passages` (the results of `rollout.prefetch`).
         search: Option<PathBuf> = None,
-        /// The template of the policy's prompt in an episode that may not search. It can use `question`, `history` (the
-        /// conversation so far), `max_searches` and `passages` (the results of `rollout.prefetch`).
+        /// The template of the policy's prompt when searching is not allowed. It replaces `prompts.search` when the
+        /// limit on searches is 0, and it is the prompt of the extra answer that `train.baseline` compares with. It can
+        /// use `question`, `history` (the conversation so far), `max_searches` and `passages` (the results of
+        /// `rollout.prefetch`).
         direct: Option<PathBuf> = None,
         /// The template of the message that the policy gets after a turn with no valid search or answer.
         reminder: Option<PathBuf> = None,
@@ -195,7 +199,8 @@ table!(
         /// verl: `data.max_prompt_length`. Search-R1: `data.max_start_length`.
         prompt_tokens: usize = 2048,
         /// The most tokens that the policy generates in one turn, not in the whole episode. With `rollout.guided`, it
-        /// limits only the answer. Search-R1: `data.max_response_length`.
+        /// is the limit for the text inside the answer's tags, and `rollout.thought_tokens` and `rollout.query_tokens`
+        /// limit the reasoning and the query. Search-R1: `data.max_response_length`.
         turn_tokens: usize = 500,
         /// The most tokens in the results of one search. The longest passages are truncated to fit.
         /// Search-R1: `data.max_obs_length`.
@@ -286,12 +291,13 @@ table!(
         /// The most tokens in one forward pass of the `model` back end's engine. If it is unset, `actor.batch_tokens`
         /// applies. vLLM: `max_num_batched_tokens`.
         batch_tokens: Option<usize> = None,
-        /// For the `similarity` back end, the cosine between an answer and an aspect at or below which the verdict is
-        /// 0. If the question's own cosine with the aspect is higher, that is used instead, so that repeating the
-        /// question earns nothing.
+        /// For the `similarity` back end, an answer gets a verdict of 0 if its cosine similarity to the aspect is at
+        /// most this floor. If the question's own similarity to the aspect is higher, that becomes the floor, so that
+        /// repeating the question earns nothing.
         similarity_floor: f64 = 0.2,
-        /// For the `similarity` back end, the cosine between an answer and an aspect at or above which the verdict is
-        /// 2.
+        /// For the `similarity` back end, an answer gets a verdict of 2 if its cosine similarity to the aspect is at
+        /// least this ceiling. The verdict rises linearly from the floor to the ceiling, which is kept at least 0.1
+        /// above the floor.
         similarity_ceiling: f64 = 0.8,
     }
 );
@@ -338,15 +344,18 @@ table!(
         /// nearest setting in verl is `async_training.staleness_threshold`.
         max_lag: u32 = 0,
         /// How [GRPO's advantage](methods.md#grpo) uses r₀, the reward of an extra answer that is written without
-        /// searching. `none` is plain GRPO, (r − mean) / std, and needs no such answer. `paper` is the PR2 paper's (r −
-        /// r₀ − mean) / std. `contrast` adds a bonus in proportion to r − r₀ to the trajectories that searched, and
-        /// then applies plain GRPO.
+        /// searching. `none` does not use r₀: it is plain GRPO, (r − mean) / std, which still subtracts the group's
+        /// mean. `paper` is the PR2 paper's (r − r₀ − mean) / std. `contrast` adds λ(r − r₀) to the reward of each
+        /// trajectory that searched, which is a bonus if r is above r₀ and a penalty if it is below, and then applies
+        /// plain GRPO.
         baseline: Baseline = Baseline::None,
-        /// With `train.baseline = "contrast"`, the weight λ of the bonus λ(r − r₀) for a trajectory that searched. Here
-        /// r is its reward, and r₀ is the reward of an answer written without searching.
+        /// With `train.baseline = "contrast"`, the weight λ of the term λ(r − r₀) that is added to the reward of a
+        /// trajectory that searched. The term is negative if r is below r₀. Here r is its reward, and r₀ is the reward
+        /// of an answer written without searching.
         contrast_weight: f64 = 1.0,
-        /// Which model writes the answer without searching that `train.baseline` compares with: the frozen `reference`
-        /// policy, whose answers are cached, or the current `policy`.
+        /// The `paper` and `contrast` baselines need an extra answer that is written without searching. This key
+        /// chooses the model that writes it: the frozen `reference` policy, whose answers are cached, or the current
+        /// `policy`.
         non_personalized: Answerer = Answerer::Reference,
         /// The policy's learning rate, which is constant after the warm-up. verl: `actor.optim.lr`.
         /// TRL: `learning_rate`.
@@ -384,7 +393,8 @@ table!(
         /// verl: `actor.ppo_epochs`. TRL: `num_iterations`.
         epochs: usize = 1,
         /// The number of mini-batches that a step's batch is split into. Each gets one optimizer update in each pass.
-        /// verl sets their size instead: `actor.ppo_mini_batch_size` is `train.groups_per_step` divided by this number.
+        /// verl sets their size instead. To port a verl config, divide verl's `data.train_batch_size` by verl's
+        /// `actor.ppo_mini_batch_size`.
         mini_batches: usize = 1,
     }
 );
@@ -502,8 +512,8 @@ table!(
         /// verl: `actor.ppo_max_token_len_per_gpu`.
         micro_batch_tokens: usize = 2048,
         /// The memory, in MiB, for the activations that are kept for the backward pass. Layers that do not fit use
-        /// gradient checkpointing, so 0 checkpoints every layer. The nearest setting in verl is
-        /// `model.enable_gradient_checkpointing`.
+        /// gradient checkpointing, so 0 checkpoints every layer. The nearest setting is verl's
+        /// `model.enable_gradient_checkpointing`, which corresponds to 0 when it is on.
         activations_mb: usize = 1024,
         /// The number of token positions whose logits are computed at once. Lower values need less memory, since each
         /// position has a logit for the whole vocabulary.
@@ -516,8 +526,9 @@ table!(
         /// always get one. A resumed job repeats the updates since its last checkpoint. verl: `trainer.save_freq`.
         /// TRL: `save_steps`.
         checkpoint_every: u32 = 1,
-        /// The number of most recent checkpoints to keep. The checkpoint with the best reward is kept as well.
-        /// verl: `trainer.max_actor_ckpt_to_keep`. TRL: `save_total_limit`.
+        /// The number of most recent checkpoints to keep. The checkpoint with the best evaluation reward is kept as
+        /// well. A job with no evaluation uses the training reward instead. verl: `trainer.max_actor_ckpt_to_keep`.
+        /// TRL: `save_total_limit`.
         checkpoints_kept: usize = 3,
     }
 );

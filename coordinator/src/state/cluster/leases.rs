@@ -38,7 +38,8 @@ impl Cluster {
         self.jobs.get(job_of_lease(lease_id)).is_some_and(|job| job.has_lease(lease_id))
     }
 
-    /// Ends a lease with the outcome that its actor reported. The outcome is ignored if the lease has already ended.
+    /// Ends a lease with the outcome that its actor reported, or with the leader's own `Outcome::Unplayed` if the
+    /// task never reached the actor. The outcome is ignored if the lease has already ended.
     pub fn finish(&mut self, lease_id: &str, outcome: Outcome, now: Duration) {
         let job_id = job_of_lease(lease_id);
         let Some(job) = self.jobs.get_mut(job_id) else { return };

@@ -7,16 +7,19 @@
 //! | how the lease ends                                | where                  | what becomes of the task        |
 //! | ------------------------------------------------- | ---------------------- | ------------------------------- |
 //! | the actor returns a group                         | `finish_lease`         | it is done                      |
-//! | the actor reports a failure                       | `finish_lease`         | one try has failed              |
+//! | the actor reports that the example failed         | `finish_lease`         | one try has failed              |
+//! | the actor reports a fatal error                   | `finish_lease`         | the job fails; all leases end   |
 //! | the actor played with the wrong weights           | `finish_lease`         | one try has failed              |
 //! | the deadline passes                               | `expire_lease`         | one try has failed              |
 //! | the actor stops renewing the lease                | `expire_lease`         | it is *lost*, and waits again   |
 //! | the example cannot be read from the store         | `finish_lease`         | it waits again, with no penalty |
 //! | the actor shuts down in good order                | `release_leases_of`    | it waits again, with no penalty |
 //! | the job is paused or fails, or the leader changes | `reset_volatile_state` | it waits again, with no penalty |
+//! | the job is cancelled or deleted                   | `reset_volatile_state` | it is never leased again        |
 //!
 //! After a failed try the task waits again. After `MAX_TRIES` failed tries its example is *set aside*, and a new
-//! example takes its place. A loss is not a failed try, unless the same task is lost again and again.
+//! example takes its place. An evaluation has no spare examples, so it drops the task instead. A loss is not a failed
+//! try until the same task has been lost `LOSSES_BEFORE_FAILED_TRY` times.
 //!
 //! A lease never comes back to life. A task that waits again gets a new lease with a new id, from any actor that asks.
 //!
@@ -160,7 +163,7 @@ impl Job {
 
 // Ending a lease.
 impl Job {
-    /// Ends a lease with the outcome that its actor reported.
+    /// Ends a lease with the outcome that its actor reported, or with the leader's own `Outcome::Unplayed`.
     pub(in crate::state) fn finish_lease(&mut self, lease_id: &str, outcome: Outcome) -> Vec<Event> {
         let Some(lease) = self.volatile.leases.remove(lease_id) else {
             // The lease has already ended, and another actor may have the task. Ignoring the late outcome means that
@@ -245,6 +248,8 @@ impl Job {
     /// One try at the task failed. Recording `Event::Failed` counts the try, and makes the task wait again.
     fn count_failed_try(&mut self, task: TaskId, reason: &str) -> Vec<Event> {
         let Some(slot) = self.rounds.slot(task) else { return Vec::new() };
+        // This count includes the try that has just failed. It is not stored here: `apply.rs` stores it when the
+        // event is recorded.
         let failed_tries = slot.failures + 1;
         if failed_tries < MAX_TRIES { vec![Event::Failed { task }] } else { self.set_example_aside(task, reason) }
     }
