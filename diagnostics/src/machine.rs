@@ -34,7 +34,7 @@ impl Machine {
             libtorch: libtorch_folder(),
             cores: std::thread::available_parallelism().map_or(1, usize::from),
             memory_gb: memory_bytes().map(gigabytes_rounded_down),
-            cpu_kernel: Placement::CPU.with_cpu_kernel(true).uses_kernel(),
+            cpu_kernel: Placement::CPU.with_cpu_kernel(true).uses_cpu_kernel(),
             nccl_built_in: forage_model::ranks::has_nccl(),
             cuda: describe_cuda(),
             gpus: Gpu::all(),

@@ -67,7 +67,8 @@ pub fn actor(recipe: &Recipe, config: &DecoderConfig) -> Need {
             .plus_disk(2.0 * model.weights())
     } else {
         let adapter = model.adapter(recipe.lora.rank);
-        Need::on_device(device, engine + trained_versions * adapter.fused).plus_host(adapter.stored)
+        // The engine copies each adapter that is in use into its own bank.
+        Need::on_device(device, engine + 2.0 * trained_versions * adapter.fused).plus_host(adapter.stored)
     }
 }
 

@@ -14,13 +14,13 @@ pub struct TokenScores {
     pub index: Tensor,
 }
 
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub type Scored = TokenScores;
 
 /// Turns the last layer's output into the log-probabilities of the trained tokens.
 pub struct Head<'a> {
     pub decoder: &'a Decoder,
-    /// The temperature that the tokens were sampled at.
+    /// The temperature that the tokens were sampled at. It is 1 in a supervised update.
     pub temperature: f64,
     /// The number of predictions whose logits are computed at once: `learner.head_chunk_tokens`.
     pub chunk: usize,

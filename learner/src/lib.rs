@@ -37,13 +37,13 @@ pub use service::{run, run_follower};
 pub use sharded::ShardedModel;
 pub use trainer::Trainer;
 
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub use service::run_follower as follow;
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub use sharded::ShardedModel as Trainee;
 
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub mod body {
-    /// The name of the first release.
+    /// An old name, kept for compatibility.
     pub use crate::model::Model as Body;
 }

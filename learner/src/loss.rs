@@ -22,7 +22,7 @@ pub struct LossInputs {
     pub reference_logprob: Option<Tensor>,
 }
 
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub type Evidence = LossInputs;
 
 impl LossInputs {
@@ -111,7 +111,7 @@ fn kl_estimate(log_ratio: &Tensor) -> Tensor {
     log_ratio.expm1() - log_ratio
 }
 
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub use self::cross_entropy as imitation;
 
 /// The loss of supervised learning.

@@ -20,7 +20,7 @@ pub struct Activations<'a> {
     pub output: Tensor,
 }
 
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub type Tape<'a> = Activations<'a>;
 
 struct SavedLayer {
@@ -80,7 +80,10 @@ impl<'a> Activations<'a> {
 
 fn activation_bytes_per_layer(decoder: &Decoder, micro_batch: &MicroBatch) -> usize {
     let placement = decoder.placement;
-    let uses_fused_cpu_kernel = placement.uses_kernel() && placement.is_fused();
-    let values = micro_batch.tokens.len() * decoder.config.activations_per_token(uses_fused_cpu_kernel);
-    values * placement.kind.elt_size_in_bytes()
+    let values_per_token = if placement.has_backend() {
+        decoder.config.activations_per_token_on_gpu()
+    } else {
+        decoder.config.activations_per_token(placement.uses_cpu_kernel() && placement.is_fused())
+    };
+    micro_batch.tokens.len() * values_per_token * placement.kind.elt_size_in_bytes()
 }

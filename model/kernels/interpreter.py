@@ -26,7 +26,10 @@ class Buffer:
     values: np.ndarray
 
     def as_floats(self) -> np.ndarray:
-        return (widen(self.values) if self.element_type == "bf16" else self.values).astype(np.float64)
+        values = widen(self.values) if self.element_type == "bf16" else self.values
+        # Unwritten memory may hold the kind of NaN that numpy warns of.
+        with np.errstate(invalid="ignore"):
+            return values.astype(np.float64)
 
 
 def widen(bits: np.ndarray) -> np.ndarray:

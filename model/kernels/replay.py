@@ -70,14 +70,18 @@ def read_buffer(tensor: Record, data: bytes) -> Buffer:
     return Buffer(tensor["type"], values.copy())
 
 
-def worst_row_error(actual: np.ndarray, expected: np.ndarray) -> float:
-    """The largest difference between two rows, relative to the expected row's length. NaN must match NaN."""
-    is_nan = np.isnan(expected)
-    if not np.array_equal(np.isnan(actual), is_nan):
+def worst_row_error(actual: np.ndarray, expected: np.ndarray, least_length: float) -> float:
+    """The largest difference between two rows, relative to the expected row's length.
+
+    Values that are not finite, as in the KV pool's unwritten slots, must be the same in both.
+    """
+    is_finite = np.isfinite(expected)
+    if not np.array_equal(actual[~is_finite], expected[~is_finite], equal_nan=True):
         return np.inf
-    differences = np.linalg.norm(np.where(is_nan, 0, actual - expected), axis=1)
-    lengths = np.linalg.norm(np.where(is_nan, 0, expected), axis=1)
-    return float(np.max(differences / np.maximum(lengths, 1e-300)))
+    actual = np.where(is_finite, actual, 0)
+    expected = np.where(is_finite, expected, 0)
+    lengths = np.maximum(np.linalg.norm(expected, axis=1), least_length)
+    return float(np.max(np.linalg.norm(actual - expected, axis=1) / lengths))
 
 
 def replay(operation: Record, data: bytes, variants: dict[str, Variant]) -> None:
@@ -90,7 +94,7 @@ def replay(operation: Record, data: bytes, variants: dict[str, Variant]) -> None
     for output in operation["outputs"]:
         actual = buffers[output["expected"]["address"]].as_floats().reshape(-1, output["row_length"])
         expected = read_buffer(output["expected"], data).as_floats().reshape(actual.shape)
-        error = worst_row_error(actual, expected)
+        error = worst_row_error(actual, expected, output["least_length"])
         if not error <= output["tolerance"]:
             raise Mismatch(f"{output['name']} is off by {error:.1e}, where {output['tolerance']:.0e} is allowed")
 

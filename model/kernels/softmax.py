@@ -57,11 +57,11 @@ def score(
     """Each row's log-sum-exp and entropy, from its summaries. Grid: (rows)."""
     largest, sums, weighted_sums = load_summaries(summaries, block_count, BLOCKS)
     row_largest = tl.max(largest)
-    log_total = row_largest + tl.log(tl.sum(sums * tl.exp(largest - row_largest)))
+    log_relative_total = tl.log(tl.sum(sums * tl.exp(largest - row_largest)))
     # The log-probability of each block's likeliest token, which the block's sums are relative to.
-    top_logprobs = largest - log_total
+    top_logprobs = (largest - row_largest) - log_relative_total
     entropy = -tl.sum(tl.exp(top_logprobs) * (weighted_sums + sums * top_logprobs))
-    tl.store(log_totals + tl.program_id(0), log_total)
+    tl.store(log_totals + tl.program_id(0), row_largest + log_relative_total)
     tl.store(entropies + tl.program_id(0), entropy)
 
 

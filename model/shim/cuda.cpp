@@ -3,7 +3,9 @@
 // It is a library of its own, since it can be loaded only after libtorch's CUDA half. It uses CUDA's runtime and not its
 // driver, because the runtime gives a context to any thread, autograd's included.
 
+#include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/CUDAGraph.h>
+#include <c10/cuda/CUDACachingAllocator.h>
 #include <c10/cuda/CUDAGuard.h>
 #include <cuda_runtime_api.h>
 
@@ -23,6 +25,30 @@ void check(cudaError_t status, const char* call) {
   // This clears the error, which libtorch would otherwise blame on its own next kernel.
   static_cast<void>(cudaGetLastError());
   TORCH_CHECK(false, call, ": ", cudaGetErrorString(status));
+}
+
+// A capture needs fresh memory, and while it lasts libtorch cannot give back the blocks that it has cached.
+void make_room_for_capture() {
+  constexpr size_t kEnoughBytes = size_t{2} << 30;
+  size_t free_bytes = 0;
+  size_t total_bytes = 0;
+  check(cudaMemGetInfo(&free_bytes, &total_bytes), "cudaMemGetInfo");
+  if (free_bytes < kEnoughBytes) c10::cuda::CUDACachingAllocator::emptyCache();
+}
+
+// If a capture was spoilt, libtorch throws before it tells its allocators, which would then never free memory again.
+void end_capture(CUDAGraph& graph, int device, c10::MempoolId_t pool) {
+  try {
+    graph.capture_end();
+  } catch (...) {
+    try {
+      c10::cuda::CUDACachingAllocator::endAllocateToPool(device, pool);
+      at::getHostAllocator(at::kCUDA)->end_allocate_to_pool(pool);
+    } catch (const c10::Error&) {
+      // They had been told after all.
+    }
+    throw;
+  }
 }
 
 // No exception may reach Rust. Returns null, or the text of the error.
@@ -90,12 +116,14 @@ const char* forage_cuda_capture(int device, bool (*work)(void*), void* context, 
     side_stream.synchronize();
     TORCH_CHECK(warmed_up, "the step failed before its capture");
 
+    make_room_for_capture();
     auto graph = std::make_unique<CUDAGraph>();
+    const auto pool = sibling ? sibling->pool() : at::cuda::graph_pool_handle();
     // Thread-local mode lets a learner in this process go on allocating and synchronising meanwhile.
-    graph->capture_begin(sibling ? sibling->pool() : at::cuda::graph_pool_handle(), cudaStreamCaptureModeThreadLocal);
+    graph->capture_begin(pool, cudaStreamCaptureModeThreadLocal);
     const bool worked = work(context);
     // The capture must end even if the work failed, or the stream could never be used again.
-    graph->capture_end();
+    end_capture(*graph, device, pool);
     TORCH_CHECK(worked, "the step failed during its capture");
     *captured = graph.release();
   });

@@ -63,7 +63,7 @@ void end_call(const at::RecordFunction& call, at::ObserverContext* context) {
   const auto& open = *static_cast<OpenCall*>(context);
   --depth;
   open_waits -= open.waits;
-  const auto outputs = describe({call.outputs().data(), call.outputs().size()});
+  const auto outputs = describe(c10::ArrayRef<const c10::IValue>(call.outputs().data(), call.outputs().size()));
   std::ostringstream line;
   line << R"({"name":")" << call.name() << R"(","depth":)" << depth << R"(,"waits":)" << std::boolalpha
        << (open.waits && open_waits == 0) << R"(,"inputs":)" << open.inputs << R"(,"outputs":)" << outputs << "}\n";

@@ -20,7 +20,7 @@ pub fn matmul_peak(placement: Placement) -> f64 {
     let size = if placement.device.is_cuda() { GPU_SIZE } else { CPU_SIZE };
     // The kernel takes only weights that bf16 holds exactly.
     let matrix = placement.put(&Tensor::rand([size, size], tch::kind::FLOAT_CPU).to_kind(Kind::BFloat16));
-    let packed = if placement.with_cpu_kernel(true).uses_kernel() { PackedWeights::new(&matrix) } else { None };
+    let packed = if placement.with_cpu_kernel(true).uses_cpu_kernel() { PackedWeights::new(&matrix) } else { None };
 
     let libtorch_rate = best_rate(size, || matrix.mm(&matrix.tr()));
     match packed {

@@ -74,7 +74,7 @@ impl Placement {
     }
 
     /// Whether it uses Forage's CPU kernels.
-    pub fn uses_kernel(self) -> bool {
+    pub fn uses_cpu_kernel(self) -> bool {
         self.cpu_kernel
     }
 

@@ -21,6 +21,10 @@ pub(crate) struct Table {
 }
 
 impl Staging {
+    pub fn with_capacity(values: usize) -> Self {
+        Self { values: Vec::with_capacity(values) }
+    }
+
     pub fn integers(&mut self, values: impl IntoIterator<Item = i32>) -> Table {
         let start = self.values.len();
         self.values.extend(values);

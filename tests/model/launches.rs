@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::Path;
+use std::process::Command;
 use std::sync::Mutex;
 
 use forage_core::codec::Token;
@@ -15,6 +16,7 @@ use forage_model::gpu::{Catalog, check_backend};
 use forage_model::hub::ModelFolder;
 use forage_model::ops::{Argument, Backend, Graphs, Launch, Operation};
 use forage_model::placement::Placement;
+use forage_model::shim::CUDA_SHIM;
 use forage_model::tensors::NamedTensors;
 use rand::Rng;
 use serde_json::{Value, json};
@@ -23,6 +25,7 @@ use tokio::sync::oneshot;
 
 use super::backends::Twins;
 use super::engine::request;
+use crate::project::run;
 use crate::support::*;
 
 /// Notes each operation's launches, the memory that they would see, and what the twin writes in their place.
@@ -119,6 +122,7 @@ impl Backend for Recorder {
                 "expected": record.snapshot(output.tensor),
                 "row_length": output.tensor.size().last(),
                 "tolerance": output.tolerance,
+                "least_length": output.least_length,
             }));
         }
         record.operations.push(json!({"launches": encoded, "before": before, "outputs": expected}));
@@ -258,4 +262,27 @@ fn hopper_alone_gets_its_own_ptx_and_older_cards_get_none() {
     }
     let refusal = Catalog::for_capability(75).err().unwrap().to_string();
     assert!(refusal.contains("8.0 or later") && refusal.contains("7.5"), "{refusal}");
+}
+
+/// The symbols that a shared library defines or needs, without their versions.
+fn symbols(library: &Path, which: &str) -> BTreeSet<String> {
+    let listing = run(Command::new("nm").args(["--dynamic", "--format=just-symbols", which]).arg(library)).success();
+    listing.stdout.lines().map(|symbol| symbol.split('@').next().unwrap().to_owned()).collect()
+}
+
+/// The shim cannot be loaded without a GPU's libraries, but what it would look for in them can be checked.
+#[test]
+fn libtorch_and_cuda_have_all_that_the_launcher_calls() {
+    let shim = tempfile::NamedTempFile::new().unwrap();
+    fs::write(shim.path(), CUDA_SHIM).unwrap();
+    let mut needed = symbols(shim.path(), "--undefined-only");
+    needed.retain(|symbol| ["cuda", "3c10", "2at"].iter().any(|part| symbol.contains(part)));
+    assert!(needed.contains("cudaLaunchKernel"));
+
+    let libraries = Path::new(env!("LIBTORCH")).join("lib");
+    let runtime = "../../nvidia/cu13/lib/libcudart.so.13";
+    for library in ["libc10.so", "libc10_cuda.so", "libtorch_cpu.so", "libtorch_cuda.so", runtime] {
+        needed = &needed - &symbols(&libraries.join(library), "--defined-only");
+    }
+    assert_eq!(needed, BTreeSet::new());
 }

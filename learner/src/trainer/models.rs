@@ -45,7 +45,7 @@ impl Trainer {
         let checked = gpu::choose_placement(&policy.decoder, Workload::Training)?;
         policy.decoder.placement = checked;
         // A fully tuned policy cannot use the CPU kernel, but the frozen models still can.
-        let placement = checked.with_cpu_kernel(requested.uses_kernel());
+        let placement = checked.with_cpu_kernel(requested.uses_cpu_kernel());
         if !recipe.learner.offload {
             base.placement = placement;
         }

@@ -157,7 +157,7 @@ impl Trainer {
     /// Takes one optimizer step for the policy, and in PPO then one for the critic.
     ///
     /// A model whose gradient is not finite is left unchanged. Returns `None` in that case, or if a statistic is not
-    /// finite.
+    /// finite. The step then counts as skipped, even if the policy or the critic did change.
     fn train_on_mini_batch(
         &mut self,
         version: u32,

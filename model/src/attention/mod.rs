@@ -24,7 +24,7 @@ pub(crate) enum Attention {
 impl Attention {
     /// `group` is the number of query heads for each head of the keys.
     pub fn new(segments: &[Segment], window: Option<usize>, group: usize, placement: Placement) -> Self {
-        if placement.uses_kernel() {
+        if placement.uses_cpu_kernel() {
             Self::Kernel(Tiles::new(segments, window, group))
         } else if placement.device.is_cuda() && placement.kind != Kind::Float {
             Self::Flash {

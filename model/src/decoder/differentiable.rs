@@ -2,6 +2,8 @@
 //!
 //! With `model.runner = "fused"`, each is a named operation going forward and another going back. With `"plain"`, each
 //! is libtorch's own operators, which autograd differentiates.
+//!
+//! Both return an [`Input`], whose `values` are the result. The rest of it matters only to the CPU kernel's LoRA.
 
 use tch::{Kind, Tensor};
 

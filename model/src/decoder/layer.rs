@@ -10,11 +10,11 @@ use crate::ops::{HeadNorms, NormWeights};
 use crate::placement::Placement;
 use crate::tensors::Source;
 
-/// A layer computes this, in which the steps in brackets belong to some families only:
+/// A layer has two blocks, each of which adds its result to `hidden`. Only some families have the steps in brackets.
 ///
 /// ```text
-/// hidden += [attention_output_norm] ← attention_output ← attention ← RoPE ← [head_norms] ← qkv ← attention_norm ← hidden
-/// hidden += [mlp_output_norm] ← down ← gate ← gate_up ← mlp_norm ← hidden
+/// hidden → attention_norm → qkv → [head_norms] → RoPE → attention → attention_output → [attention_output_norm] → add
+/// hidden → mlp_norm → gate_up → activation(gate) · up → down → [mlp_output_norm] → add
 /// ```
 pub(crate) struct Layer {
     pub attention_norm: NormWeights,

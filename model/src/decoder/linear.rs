@@ -31,7 +31,7 @@ enum Weight {
 
 impl Linear {
     pub(super) fn new(weight: &Tensor, bias: Option<Tensor>, placement: Placement) -> Self {
-        let packed = if placement.uses_kernel() { PackedWeights::new(weight) } else { None };
+        let packed = if placement.uses_cpu_kernel() { PackedWeights::new(weight) } else { None };
         let weight = match packed {
             Some(packed) => Weight::Packed(packed.into()),
             None => Weight::Plain(placement.put(weight)),

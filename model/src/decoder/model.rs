@@ -59,7 +59,7 @@ impl Decoder {
         // The CPU's kernels take rows and heads that are a whole number of vectors.
         let fits_vectors = |size: i64| (size as usize).is_multiple_of(kernel::LANES);
         let kernels_apply = fits_vectors(config.hidden) && fits_vectors(config.head_dim);
-        let placement = placement.with_cpu_kernel(placement.uses_kernel() && kernels_apply);
+        let placement = placement.with_cpu_kernel(placement.uses_cpu_kernel() && kernels_apply);
 
         let body = stored_body(source);
         let mut layers = Vec::new();
@@ -84,7 +84,7 @@ impl Decoder {
     pub fn reload(self, source: &dyn Source) -> Result<Self> {
         let is_shared = Arc::strong_count(&self.storage) > 1;
         // The CPU kernel's weights are packed, and cannot be written to.
-        if is_shared || self.placement.uses_kernel() {
+        if is_shared || self.placement.uses_cpu_kernel() {
             let config = self.config.clone();
             let placement = self.placement;
             // Two copies may not fit.

@@ -78,7 +78,7 @@ impl Decoder {
         hidden
     }
 
-    /// One layer over `[tokens, hidden]`. The input must require a gradient if any weight is to get one.
+    /// One layer over `[tokens, hidden]`. It is differentiable.
     pub fn layer(&self, index: usize, hidden: &Tensor, lora: Option<&LayerLora>, pass: &Pass) -> Tensor {
         let layer = &self.layers[index];
         let adapters = match lora {
@@ -91,10 +91,10 @@ impl Decoder {
         let is_last = index + 1 == self.layers.len();
         if is_last && let Some(rows) = &pass.read_rows {
             let read =
-                self.feed_forward(layer, &hidden.index_select(0, rows), &attended.index_select(0, rows), adapters);
+                self.output_and_mlp(layer, &hidden.index_select(0, rows), &attended.index_select(0, rows), adapters);
             return hidden.zeros_like().index_copy_(0, rows, &read);
         }
-        self.feed_forward(layer, hidden, &attended, adapters)
+        self.output_and_mlp(layer, hidden, &attended, adapters)
     }
 
     /// The half of a layer in which tokens see each other. Shape: `[tokens, heads * head_dim]`.
@@ -111,7 +111,7 @@ impl Decoder {
         if let Some(head_norms) = &layer.head_norms {
             queries_and_keys = head_norms.apply(&queries_and_keys, heads);
         }
-        let rotate = if self.placement.uses_kernel() { RopeTable::rotate_on_cpu } else { RopeTable::rotate };
+        let rotate = if self.placement.uses_cpu_kernel() { RopeTable::rotate_on_cpu } else { RopeTable::rotate };
         let (queries, keys) = split_heads(&rotate(rope, &queries_and_keys), heads);
 
         let attended = match &pass.cache {
@@ -126,7 +126,7 @@ impl Decoder {
     }
 
     /// The half of a layer that takes each token by itself: attention's output projection, and then the MLP.
-    fn feed_forward(&self, layer: &Layer, hidden: &Tensor, attended: &Tensor, adapters: Adapters) -> Tensor {
+    fn output_and_mlp(&self, layer: &Layer, hidden: &Tensor, attended: &Tensor, adapters: Adapters) -> Tensor {
         let linears = &layer.linears;
         let attended = Input::kept(attended.shallow_clone());
         let update = linears.attention_output.forward_with_lora(attended, adapters.attention_output);

@@ -70,19 +70,28 @@ impl DecoderConfig {
 
     /// About how many values autograd keeps per token of one layer. With the CPU's kernels (`fused`), it keeps fewer.
     pub fn activations_per_token(&self, fused: bool) -> usize {
-        let queries = self.heads * self.head_dim;
         let keys = self.kv_heads * self.head_dim;
-        let extra_norms = match self.family {
-            Family::Llama => 0,
-            Family::Qwen3 => 3 * queries,
-            Family::Gemma3 => 3 * queries + 6 * self.hidden,
-        };
         let rest = match (fused, self.family) {
             (false, _) => 10 * self.hidden + 4 * self.intermediate + 6 * keys,
             (true, Family::Gemma3) => 3 * self.hidden + 4 * self.intermediate + 3 * keys,
             (true, _) => 3 * self.hidden + 2 * self.intermediate + 3 * keys,
         };
-        (extra_norms + rest) as usize
+        (self.activations_of_extra_norms() + rest) as usize
+    }
+
+    /// The same with the GPU's kernels, which keep nothing from inside a norm or the gate.
+    pub fn activations_per_token_on_gpu(&self) -> usize {
+        let keys = self.kv_heads * self.head_dim;
+        (self.activations_of_extra_norms() + 7 * self.hidden + 3 * self.intermediate + 6 * keys) as usize
+    }
+
+    fn activations_of_extra_norms(&self) -> i64 {
+        let queries = self.heads * self.head_dim;
+        match self.family {
+            Family::Llama => 0,
+            Family::Qwen3 => 3 * queries,
+            Family::Gemma3 => 3 * queries + 6 * self.hidden,
+        }
     }
 
     /// Each layer's tensors, then the embedding, and then the final norm with any head of its own.

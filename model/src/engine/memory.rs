@@ -51,7 +51,7 @@ impl<'a> ModelMemory<'a> {
 
     /// A GPU need not be present, so that one machine can plan for another.
     fn new(recipe: &Recipe, config: &'a DecoderConfig, device: &str, dtype: Dtype) -> Self {
-        let uses_cpu_kernel = |cpu: Placement| cpu.with_cpu_kernel(recipe.model.cpu_kernel).uses_kernel();
+        let uses_cpu_kernel = |cpu: Placement| cpu.with_cpu_kernel(recipe.model.cpu_kernel).uses_cpu_kernel();
         let is_packed = device == "cpu" && Placement::new(device, dtype).is_ok_and(uses_cpu_kernel);
         Self { config, value_bytes: kind_of(dtype).elt_size_in_bytes() as f64, is_packed }
     }

@@ -76,7 +76,7 @@ impl Checked {
 
         for (output, expected) in outputs.iter().zip(&expected) {
             // A fault on the device shows only here, when the results are read.
-            let error = guarded(|| Ok(worst_row_error(output.tensor, expected)))
+            let error = guarded(|| Ok(worst_row_error(output.tensor, expected, output.least_length)))
                 .map_err(|cause| ModelError::Refused(format!("the kernel {kernels} faulted: {cause}")))?;
             if error > output.tolerance {
                 output.tensor.shallow_clone().copy_(expected);
@@ -119,7 +119,7 @@ impl Graphs for NeverCaptured {
 /// The largest difference between two rows, relative to the expected row's length. Rows lie along the last axis.
 ///
 /// It is infinite unless both have NaN in the same places, as they do in the KV pool's unwritten slots.
-pub(super) fn worst_row_error(actual: &Tensor, expected: &Tensor) -> f64 {
+pub(super) fn worst_row_error(actual: &Tensor, expected: &Tensor, least_length: f64) -> f64 {
     let actual = actual.to_kind(Kind::Double);
     let expected = expected.to_kind(Kind::Double);
     let is_nan = expected.isnan();
@@ -128,7 +128,7 @@ pub(super) fn worst_row_error(actual: &Tensor, expected: &Tensor) -> f64 {
     }
     let row_lengths =
         |values: &Tensor| values.masked_fill(&is_nan, 0.0).square().sum_dim_intlist(-1, false, Kind::Double).sqrt();
-    let errors = row_lengths(&(actual - &expected)) / row_lengths(&expected).clamp_min(f64::MIN_POSITIVE);
+    let errors = row_lengths(&(actual - &expected)) / row_lengths(&expected).clamp_min(least_length);
     let worst = errors.max().double_value(&[]);
     if worst.is_nan() { f64::INFINITY } else { worst }
 }

@@ -11,12 +11,12 @@ use crate::decoder::{Adapter, Decoder, KvPool, RowToScore};
 use crate::generator::Sampling;
 use crate::placement::Placement;
 use crate::runner::{FrozenAdapter, FusedRunner, RowToSample, StepBatch, sample};
-use crate::tensors::RandomWeights;
+use crate::tensors::{RandomWeights, Source};
 
 /// Shorter than the longest sequence below, so that a sliding window really cuts it.
 const SHORT_WINDOW: usize = 40;
-/// A prime, so that a stride visits every slot once.
-const POOL_SLOTS: u32 = 101;
+/// How many of the pool's slots start out unwritten. It is a prime, so that a stride visits each of them once.
+const FREE_SLOTS: u32 = 101;
 
 /// The first layer of each type, between the model's embedding and its head. It shares the model's weights.
 fn shortened(decoder: &Decoder, placement: Placement) -> Decoder {
@@ -47,28 +47,41 @@ fn random_adapter(decoder: &Decoder, rank: usize, weights: &RandomWeights) -> Re
     Ok(FrozenAdapter::new(&adapter))
 }
 
+/// A pool whose first [`FREE_SLOTS`] slots are unwritten, and whose other `history` slots hold made-up keys and values.
+fn pool_with_history(decoder: &Decoder, history: u32, random: &RandomWeights) -> Result<KvPool> {
+    let config = &decoder.config;
+    let pool = KvPool::new(config, decoder.placement, (FREE_SLOTS + history) as usize)?;
+    for layer in &pool.layers {
+        for (name, slots) in [("keys", &layer.keys), ("values", &layer.values)] {
+            // Random weights have a standard deviation of 0.02, and keys one of about 1.
+            let made_up = random.read(name, &[history.into(), config.kv_heads, config.head_dim])? * 50;
+            slots.narrow(0, FREE_SLOTS.into(), history.into()).copy_(&made_up);
+            // An unwritten slot can hold anything, and no kernel may let it into a result.
+            let _ = slots.narrow(0, 0, FREE_SLOTS.into()).fill_(f64::NAN);
+        }
+    }
+    Ok(pool)
+}
+
 /// Runs a prefill step and two padded decode steps, and returns the logits of the last one.
 ///
 /// With graphs, that last step replays what the step before it captured, on other tokens, lengths and adapters.
 pub(super) fn generation(decoder: &Decoder, placement: Placement) -> Result<Tensor> {
     let decoder = shortened(decoder, placement);
-    let mut pool = KvPool::new(&decoder.config, placement, POOL_SLOTS as usize)?;
-    for layer in &mut pool.layers {
-        // An unwritten slot can hold anything, and no kernel may let it into a result.
-        let _ = layer.keys.fill_(f64::NAN);
-        let _ = layer.values.fill_(f64::NAN);
-    }
-    let mut runner = FusedRunner::new(&decoder.config, placement)?;
+    // A GPU loads several blocks of keys ahead. Only a long history makes each of decoding's splits reuse those buffers.
+    let history = if placement.device.is_cuda() { 10_000 } else { 100 };
     let weights = RandomWeights::new(1.0);
+    let pool = pool_with_history(&decoder, history, &weights)?;
+    let mut runner = FusedRunner::new(&decoder.config, placement)?;
     let old = random_adapter(&decoder, 16, &weights)?;
     let new = random_adapter(&decoder, 8, &weights)?;
     let newest = random_adapter(&decoder, 4, &weights)?;
 
-    // The slots are scattered, and the second sequence shares its first twenty with the first.
-    let mut free_slots = (1..POOL_SLOTS).map(|index| index * 37 % POOL_SLOTS);
+    // The new slots are scattered. The second and the third sequence share the first half of the history.
+    let mut free_slots = (1..FREE_SLOTS).map(|index| index * 37 % FREE_SLOTS);
     let first: Vec<u32> = free_slots.by_ref().take(70).collect();
-    let second: Vec<u32> = first[..20].iter().copied().chain(free_slots.by_ref().take(17)).collect();
-    let third: Vec<u32> = free_slots.by_ref().take(1).collect();
+    let second: Vec<u32> = (FREE_SLOTS..FREE_SLOTS + history).chain(free_slots.by_ref().take(17)).collect();
+    let third: Vec<u32> = (FREE_SLOTS..FREE_SLOTS + history / 2).chain(free_slots.by_ref().take(1)).collect();
     let mut segments = [
         Segment { queries: 70, slots: first },
         Segment { queries: 17, slots: second },

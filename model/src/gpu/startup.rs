@@ -124,7 +124,7 @@ fn check_generation(decoder: &Decoder, backend: &'static dyn Backend) -> Result<
 fn check_graph(decoder: &Decoder, backend: &'static dyn Backend, expected_logits: &Tensor) -> Result<Finding> {
     guarded(|| {
         let logits = exercise::generation(decoder, decoder.placement.with_backend(backend))?;
-        let error = worst_row_error(&logits, expected_logits);
+        let error = worst_row_error(&logits, expected_logits, f64::MIN_POSITIVE);
         Ok(Finding { name: "the replay of a CUDA graph".into(), error, tolerance: GRAPH_TOLERANCE })
     })
 }

@@ -54,7 +54,8 @@ impl AttentionTables {
     /// `group` is the number of query heads for each KV head. `padded_tokens` counts the segments' tokens too.
     pub fn new(segments: &[Segment], group: usize, padded_tokens: usize) -> Self {
         let tokens_per_tile = (PREFILL_ROWS / group).max(1);
-        let mut tables = Self { decode_tiles: Vec::new(), prefill_tiles: Vec::new(), slots: Vec::new() };
+        let slots = Vec::with_capacity(segments.iter().map(|segment| segment.slots.len()).sum());
+        let mut tables = Self { decode_tiles: Vec::new(), prefill_tiles: Vec::new(), slots };
         let mut row = 0;
         for segment in segments {
             let tiles = if segment.queries == 1 { &mut tables.decode_tiles } else { &mut tables.prefill_tiles };

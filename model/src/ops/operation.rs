@@ -34,6 +34,8 @@ pub struct Output<'a> {
     pub is_also_input: bool,
     /// How far a kernel's row may be from the twin's, relative to the row's length.
     pub tolerance: f64,
+    /// A shorter row counts as this long. It is for values whose rounding does not shrink as they near 0.
+    pub least_length: f64,
 }
 
 impl<'a> Output<'a> {
@@ -45,7 +47,7 @@ impl<'a> Output<'a> {
             Kind::Float => 1e-3,
             _ => 0.0,
         };
-        Self { name, tensor, is_also_input: false, tolerance }
+        Self { name, tensor, is_also_input: false, tolerance, least_length: 1e-30 }
     }
 
     pub(super) fn updated(name: &'static str, tensor: &'a Tensor) -> Self {

@@ -24,7 +24,8 @@ impl Operation for Score<'_> {
     }
 
     fn outputs(&self) -> Vec<Output<'_>> {
-        vec![Output::written("log_totals", self.log_totals), Output::written("entropies", self.entropies)]
+        let entropies = Output { least_length: 0.1, ..Output::written("entropies", self.entropies) };
+        vec![Output::written("log_totals", self.log_totals), entropies]
     }
 
     fn run_twin(&self) {

@@ -9,8 +9,8 @@ mod watchdog;
 pub use self::group::{Abandon, Ranks, has_nccl};
 pub use self::rendezvous::{RankConfig, Rendezvous};
 pub use self::watchdog::GracefulShutdown;
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub use self::watchdog::GracefulShutdown as Parting;
 
-/// The name of the first release.
+/// An old name, kept for compatibility.
 pub type Seat = RankConfig;

@@ -27,8 +27,9 @@ impl FrozenAdapter {
     pub fn new(adapter: &Adapter) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let layers = adapter.frozen();
-        // This linear layer has one projection, so its inner size is the rank.
-        let rank = layers[0].0.down.up.size()[0];
+        let LayerLora(first_layer) = &layers[0];
+        // `o_proj` is fused with no other projection, so its B matrix has one row for each rank.
+        let rank = first_layer.attention_output.up.size()[0];
         Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), rank, layers: Mutex::new(layers) }
     }
 

@@ -48,6 +48,7 @@ impl Forward<'_> {
     pub fn features(&self, rows: Rows) -> Tensor {
         let Self { decoder, inputs, .. } = *self;
         let layer_types = self.prepare_layer_types();
+        // Only the CPU's kernel reads `used_slots`. A GPU goes by the mask.
         let mut choice =
             AdapterChoice { mask: inputs.adapter_mask.shallow_clone(), used_slots: &inputs.used_adapter_slots };
 
@@ -129,6 +130,7 @@ impl Forward<'_> {
             head_norms: layer.head_norms.as_ref(),
             rope: &layer_type.rope,
             write_slots: &self.inputs.write_slots,
+            // Only the twin reads this. The GPU's kernel finds the padding in `write_slots`.
             real_tokens: self.inputs.real_tokens as i64,
             queries,
             key_pool: &pool.keys,

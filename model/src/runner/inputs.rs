@@ -32,13 +32,15 @@ pub(super) struct Inputs {
     pub write_slots: Tensor,
     /// How many tokens come before the padding.
     pub real_tokens: usize,
-    /// 1 at the bank's slot of each token's adapter, and 0 elsewhere. Shape: `[tokens, slots, 1]`.
+    /// 1 at the place of each token's adapter in the bank, and 0 elsewhere. Shape: `[tokens, adapters, 1]`.
     pub adapter_mask: Tensor,
     pub used_adapter_slots: Vec<usize>,
-    /// The next three are these tables on the device.
+    /// The attention tables, on the host.
     pub attention: AttentionTables,
+    /// This and the next two are those tables on the device.
     pub decode_tiles: Tensor,
     pub prefill_tiles: Tensor,
+    /// Every sequence's slots in the KV pool.
     pub slots: Tensor,
     pub output_rows: Tensor,
 }
@@ -69,9 +71,11 @@ impl StagedInputs {
         write_slots.resize(padded_tokens, PADDING_SLOT);
         let attention = AttentionTables::new(batch.segments, config.heads_per_kv_head(), padded_tokens);
 
+        // The slots are nearly all of it, and are too many to be moved each time that a vector grows.
+        let mut staging = Staging::with_capacity(attention.slots.len() + 32 * padded_tokens + batch.output_rows.len());
+
         // The order matters to a graph, which finds each table where it was at the capture. In a step that only decodes,
         // the sizes of all the tables before `slots` follow from the padded size.
-        let mut staging = Staging::default();
         Self {
             tokens: staging.integers(tokens),
             positions: staging.floats(positions),

@@ -8,8 +8,8 @@ use super::errors::last_error;
 use super::trace::Scope;
 use crate::error::guarded;
 
-/// Empty in a build that had no CUDA headers.
-const CUDA_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuda.so"));
+/// shim/cuda.cpp as a shared library. It is empty in a build that had no CUDA headers.
+pub const CUDA_SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/cuda.so"));
 
 unsafe extern "C" {
     safe fn forage_load_cuda() -> bool;

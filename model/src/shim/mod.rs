@@ -13,6 +13,7 @@ mod trace;
 pub(crate) use self::aten::{Offsets, download, flash_attention, multiply_into_f32, upload};
 pub(crate) use self::autograd::record;
 pub use self::autograd::{backward, take_gradient};
+pub use self::cuda::CUDA_SHIM;
 pub(crate) use self::cuda::load_cuda;
 use self::errors::last_error;
 pub(crate) use self::parallel::parallel_for;
