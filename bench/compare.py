@@ -15,7 +15,7 @@ HERE = Path(__file__).resolve().parent
 FORAGE = HERE.parent / "target" / "release" / "forage"
 # Freed memory is reused, as in Forage, where glibc would return it and fault it in again.
 ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**32), "MALLOC_TRIM_THRESHOLD_": str(2**36), "MALLOC_MMAP_MAX_": "0"}
-# The fastest settings found for each. docs/performance.md lists those that were tried.
+# The fastest settings found for each peer.
 PEERS = {
     "shared-prompt": ["with_trl", "--micro-batch", "1", "--cache", "static"],
     "search": ["with_trl", "--micro-batch", "1", "--cache", "static"],
