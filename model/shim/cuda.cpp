@@ -1,7 +1,7 @@
 // Launches PTX kernels on libtorch's stream, and captures CUDA graphs. src/shim/cuda.rs is the only caller.
 //
-// It is a library of its own, since it can be loaded only after libtorch's CUDA half. It uses CUDA's runtime and not its
-// driver, because the runtime gives a context to any thread, autograd's included.
+// It is a library of its own, since it can be loaded only after libtorch's CUDA half. It uses CUDA's runtime and not
+// its driver, because the runtime gives a context to any thread, autograd's included.
 
 #include <ATen/core/CachingHostAllocator.h>
 #include <ATen/cuda/CUDAGraph.h>
@@ -107,8 +107,8 @@ const char* forage_cuda_capture(int device, bool (*work)(void*), void* context, 
                                 CUDAGraph** captured) {
   return on_device(device, [&] {
     const std::lock_guard lock(graph_mutex);
-    // The default stream cannot be captured. cuBLAS keeps a workspace for each stream, so a thread reuses its own. It is
-    // a high-priority one, since NCCL takes its streams from the other pool. A model's thread has only one device.
+    // The default stream cannot be captured. cuBLAS keeps a workspace for each stream, so a thread reuses its own. It
+    // is a high-priority one, since NCCL takes its streams from the other pool. A model's thread has only one device.
     thread_local const auto side_stream = c10::cuda::getStreamFromPool(/*isHighPriority=*/true, device);
     c10::cuda::getCurrentCUDAStream(device).synchronize();
     const c10::cuda::CUDAStreamGuard guard(side_stream);

@@ -102,7 +102,8 @@ bool forage_upload(const void* values, int64_t count, const at::Tensor* buffer) 
 
 bool forage_download(const at::Tensor* source, void* values) {
   return caught([&] {
-    const auto host = at::empty(source->sizes(), at::TensorOptions(source->scalar_type()).pinned_memory(source->is_cuda()));
+    const auto options = at::TensorOptions(source->scalar_type()).pinned_memory(source->is_cuda());
+    const auto host = at::empty(source->sizes(), options);
     host.copy_(*source);
     if (host.numel() > 0) std::memcpy(values, host.const_data_ptr(), host.nbytes());
     return true;

@@ -1,4 +1,5 @@
-// Names scopes for profilers, and traces the calls that libtorch's dispatcher sees. src/shim/trace.rs is the only caller.
+// Names scopes for profilers, and traces the calls that libtorch's dispatcher sees. src/shim/trace.rs is the only
+// caller.
 
 #include <ATen/core/Tensor.h>
 #include <ATen/record_function.h>
@@ -84,7 +85,8 @@ void forage_leave_scope(void* scope) { delete static_cast<at::RecordFunction*>(s
 
 uint64_t forage_start_trace() {
   trace.clear();
-  return at::addThreadLocalCallback(at::RecordFunctionCallback(start_call, end_call).needsInputs(true).needsOutputs(true));
+  auto callback = at::RecordFunctionCallback(start_call, end_call);
+  return at::addThreadLocalCallback(callback.needsInputs(true).needsOutputs(true));
 }
 
 // A line of JSON for each call, in the order in which they ended. It is valid until this thread's next trace.

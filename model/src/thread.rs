@@ -40,8 +40,8 @@ pub fn use_cores(cores: usize) {
     static SETTING: Mutex<()> = Mutex::new(());
     let _alone = SETTING.lock().unwrap_or_else(PoisonError::into_inner);
     let all = std::thread::available_parallelism().map_or(1, usize::from);
-    // The first call makes libtorch copy its process-wide setting to this thread, and so does the first through the shim,
-    // which has its own copy of that check. Ours must come after both.
+    // The first call makes libtorch copy its process-wide setting to this thread, and so does the first through the
+    // shim, which has its own copy of that check. Ours must come after both.
     tch::get_num_threads();
     shim::parallel_for(2, |_| {});
     shim::release_threads();

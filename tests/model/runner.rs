@@ -63,7 +63,8 @@ fn at_rank_three(tensors: &NamedTensors) -> NamedTensors {
     tensors.iter().map(|(name, tensor)| (name.clone(), repeat(name, tensor))).collect()
 }
 
-/// Feeds the fixture's sequence a token at a time, in steps that also serve other weights, and reads whole distributions.
+/// Feeds the fixture's sequence a token at a time, in steps that also serve other weights, and reads whole
+/// distributions.
 fn check_against_transformers(name: &str, tokens: &[Token], placement: Placement, tolerance: f64) {
     const PROMPT: usize = 9;
     let folder = ModelFolder::local(in_project("tests/fixtures/architectures").join(name));

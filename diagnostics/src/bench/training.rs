@@ -129,7 +129,8 @@ struct TokensPerStep {
 
 impl TokensPerStep {
     fn flops(&self, subject: &Subject, recipe: &Recipe) -> f64 {
-        // Beside the forward pass, the inputs' gradient costs one pass, and under full fine-tuning the weights' another.
+        // Beside the forward pass, the inputs' gradient costs one pass, and under full fine-tuning the weights'
+        // another.
         let training_passes = if recipe.tunes_fully() { 3.0 } else { 2.0 };
         let reference_passes = if recipe.train.kl > 0.0 { 1.0 } else { 0.0 };
         let policy_passes = training_passes + reference_passes;

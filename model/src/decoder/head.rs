@@ -1,7 +1,7 @@
 //! The LM head: logits, and the log-probabilities of given tokens.
 //!
-//! Logits are f32 whatever the model's precision. In bf16 a logit near 20 would be rounded to a multiple of 1/8, and the
-//! sampler and the learner would often round it to different sides.
+//! Logits are f32 whatever the model's precision. In bf16 a logit near 20 would be rounded to a multiple of 1/8, and
+//! the sampler and the learner would often round it to different sides.
 
 use forage_core::codec::Token;
 use tch::{Kind, Tensor};

@@ -1,4 +1,5 @@
-//! A back end that runs each operation twice, with another back end and with its twin, and notes how far apart they are.
+//! A back end that runs each operation twice, with another back end and with its twin, and notes how far apart they
+//! are.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard, PoisonError};

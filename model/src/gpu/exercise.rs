@@ -68,7 +68,8 @@ fn pool_with_history(decoder: &Decoder, history: u32, random: &RandomWeights) ->
 /// With graphs, that last step replays what the step before it captured, on other tokens, lengths and adapters.
 pub(super) fn generation(decoder: &Decoder, placement: Placement) -> Result<Tensor> {
     let decoder = shortened(decoder, placement);
-    // A GPU loads several blocks of keys ahead. Only a long history makes each of decoding's splits reuse those buffers.
+    // A GPU loads several blocks of keys ahead. Only a long history makes each of decoding's splits reuse those
+    // buffers.
     let history = if placement.device.is_cuda() { 10_000 } else { 100 };
     let weights = RandomWeights::new(1.0);
     let pool = pool_with_history(&decoder, history, &weights)?;

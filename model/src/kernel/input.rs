@@ -1,7 +1,7 @@
 //! The input of a linear layer, with a way to get its values again.
 //!
-//! The gradient of a LoRA adapter needs the input. The CPU kernel saves memory by computing some inputs again instead of
-//! keeping them. On any other path, autograd keeps `values` as usual.
+//! The gradient of a LoRA adapter needs the input. The CPU kernel saves memory by computing some inputs again instead
+//! of keeping them. On any other path, autograd keeps `values` as usual.
 
 use tch::Tensor;
 

@@ -74,7 +74,8 @@ impl AttentionTables {
         tables
     }
 
-    /// Reads the segments back. The twin and the CPU kernel attend by these, so a CPU runs on the tables that a GPU gets.
+    /// Reads the segments back. The twin and the CPU kernel attend by these, so a CPU runs on the tables that a GPU
+    /// gets.
     fn segments(&self) -> Vec<Segment> {
         let mut tiles: Vec<&Tile> = self.decode_tiles.iter().chain(&self.prefill_tiles).collect();
         tiles.retain(|tile| tile.key_count > 0);

@@ -1,8 +1,8 @@
 //! Adds to each token the output of its own LoRA adapter, so that one step can serve several adapters.
 //!
-//! The adapters lie side by side in one pair of matrices. Every token goes through all of their first halves, and a mask
-//! then zeroes the results of those that are not its own. So the calls are the same whichever adapters a step uses, as a
-//! graph needs them to be.
+//! The adapters lie side by side in one pair of matrices. Every token goes through all of their first halves, and a
+//! mask then zeroes the results of those that are not its own. So the calls are the same whichever adapters a step
+//! uses, as a graph needs them to be.
 
 use std::ffi::CStr;
 

@@ -1,8 +1,9 @@
 //! Top-p: bars the tokens outside a row's nucleus, and reports which are left.
 //!
-//! The learner needs each nucleus, to normalise over the same tokens. A report has a fixed size, so that it comes back in
-//! the step's one transfer: the nucleus's size, and then a word for every 32 tokens of the vocabulary. The words list the
-//! nucleus's tokens if they fit. Otherwise they are a bit mask. Either way, the host's work follows the nucleus's size.
+//! The learner needs each nucleus, to normalise over the same tokens. A report has a fixed size, so that it comes back
+//! in the step's one transfer: the nucleus's size, and then a word for every 32 tokens of the vocabulary. The words
+//! list the nucleus's tokens if they fit. Otherwise they are a bit mask. Either way, the host's work follows the
+//! nucleus's size.
 
 use std::ffi::CStr;
 

@@ -74,8 +74,8 @@ impl StagedInputs {
         // The slots are nearly all of it, and are too many to be moved each time that a vector grows.
         let mut staging = Staging::with_capacity(attention.slots.len() + 32 * padded_tokens + batch.output_rows.len());
 
-        // The order matters to a graph, which finds each table where it was at the capture. In a step that only decodes,
-        // the sizes of all the tables before `slots` follow from the padded size.
+        // The order matters to a graph, which finds each table where it was at the capture. In a step that only
+        // decodes, the sizes of all the tables before `slots` follow from the padded size.
         Self {
             tokens: staging.integers(tokens),
             positions: staging.floats(positions),

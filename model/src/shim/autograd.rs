@@ -54,8 +54,8 @@ extern "C" fn release_backward(context: *const c_void) {
 
 /// Tells autograd how `output`, fresh from a kernel, came from `inputs`, as a custom `torch.autograd.Function` would.
 ///
-/// If any input needs a gradient, `prepare` makes the backward function. For an input that needs none, that function may
-/// give `Tensor::new()`. On a GPU it runs on autograd's own thread, while this one waits for it.
+/// If any input needs a gradient, `prepare` makes the backward function. For an input that needs none, that function
+/// may give `Tensor::new()`. On a GPU it runs on autograd's own thread, while this one waits for it.
 pub(crate) fn record<const N: usize, Backward: Fn(&Tensor) -> [Tensor; N] + 'static>(
     inputs: [&Tensor; N],
     output: Tensor,

@@ -33,7 +33,8 @@ pub(crate) fn parallel_for(count: usize, task: impl Fn(usize) + Sync) {
 }
 
 /// Ends this thread's OpenMP workers, which start again when needed. Call it before waiting: while more workers exist
-/// than cores, OpenMP makes them all sleep between operations instead of spinning, and each operation pays to wake them.
+/// than cores, OpenMP makes them all sleep between operations instead of spinning, and each operation pays to wake
+/// them.
 pub fn release_threads() {
     forage_release_threads();
 }

@@ -9,7 +9,8 @@ unsafe extern "C" {
     safe fn forage_exit(status: c_int) -> !;
 }
 
-/// Makes the allocator reuse freed tensors' memory across threads. Otherwise each large tensor is new pages to fault in.
+/// Makes the allocator reuse freed tensors' memory across threads. Otherwise each large tensor is new pages to fault
+/// in.
 pub fn keep_freed_memory() {
     forage_keep_freed_memory();
 }
