@@ -32,7 +32,9 @@ pub(crate) use self::input::Input;
 pub(crate) use self::layout::LANES;
 use self::layout::PANEL;
 pub(crate) use self::low_rank::{add_block_diagonal_product, thin_product};
-pub(crate) use self::pointwise::{NormGradients, gated_silu, gated_silu_backward, rms_norm, rms_norm_backward, rotate};
+pub(crate) use self::pointwise::{
+    NormGradients, RotatedHeads, gated_silu, gated_silu_backward, rms_norm, rms_norm_backward, rotate, rotate_and_store,
+};
 pub(crate) use self::product::PackedWeights;
 use self::rows::Rows;
 pub(crate) use self::tiles::Tiles;

@@ -166,29 +166,69 @@ pub(crate) fn rotate(heads: &Tensor, cos: &Tensor, sin: &Tensor) -> Tensor {
     record([heads], rotated, || move |upstream| [turn(upstream, &cos, &sin, -1.0)])
 }
 
-/// `direction` is 1 or -1. Coordinate i of a head turns together with coordinate i + dim / 2.
+/// `direction` is 1 or -1.
 fn turn(heads: &Tensor, cos: &Rows, sin: &Rows, direction: f32) -> Tensor {
-    let dim = cos.width;
-    let half = dim / 2;
-    assert_eq!(heads.size()[2] as usize, dim);
+    assert_eq!(heads.size()[2] as usize, cos.width);
     let turned = Rows::empty(&heads.size()).tensor;
     let heads = Rows::of(heads);
     for_each_row(
         &turned,
         #[inline(always)]
-        |row, turned| {
-            // The second half of a table's row holds each pair's angle with its own sign.
-            let cos = &cos.row(row)[half..][..half];
-            let sin = &sin.row(row)[half..][..half];
-            for (turned, head) in turned.chunks_exact_mut(dim).zip(heads.row(row).chunks_exact(dim)) {
-                let (low, high) = head.split_at(half);
-                let (turned_low, turned_high) = turned.split_at_mut(half);
-                for index in 0..half {
-                    turned_low[index] = low[index] * cos[index] - high[index] * direction * sin[index];
-                    turned_high[index] = high[index] * cos[index] + low[index] * direction * sin[index];
+        |row, turned| turn_heads(heads.row(row), cos.row(row), sin.row(row), direction, turned),
+    );
+    turned
+}
+
+/// One token's heads. Coordinate i of a head turns together with coordinate i + dim / 2.
+#[inline(always)]
+fn turn_heads(heads: &[f32], cos: &[f32], sin: &[f32], direction: f32, turned: &mut [f32]) {
+    let dim = cos.len();
+    let half = dim / 2;
+    // The second half of a table's row holds each pair's angle with its own sign.
+    let cos = &cos[half..][..half];
+    let sin = &sin[half..][..half];
+    for (turned, head) in turned.chunks_exact_mut(dim).zip(heads.chunks_exact(dim)) {
+        let (low, high) = head.split_at(half);
+        let (turned_low, turned_high) = turned.split_at_mut(half);
+        for index in 0..half {
+            turned_low[index] = low[index] * cos[index] - high[index] * direction * sin[index];
+            turned_high[index] = high[index] * cos[index] + low[index] * direction * sin[index];
+        }
+    }
+}
+
+/// Where [`rotate_and_store`] writes.
+pub(crate) struct RotatedHeads<'a> {
+    pub queries: &'a Tensor,
+    pub key_pool: &'a Tensor,
+    pub value_pool: &'a Tensor,
+    /// Each token's slot in the pools. No two are the same, and a negative one stores nothing.
+    pub slots: &'a [i32],
+}
+
+/// RoPE on each token's queries and keys. A row of `qkv` holds a token's queries, its keys and then its values.
+pub(crate) fn rotate_and_store(qkv: &Tensor, cos: &Tensor, sin: &Tensor, output: RotatedHeads) {
+    assert!(output.key_pool.is_contiguous() && output.value_pool.is_contiguous());
+    let qkv = Rows::of(qkv);
+    let cos = Rows::of(cos);
+    let sin = Rows::of(sin);
+    let key_pool = Rows::of(output.key_pool);
+    let value_pool = Rows::of(output.value_pool);
+    let slots = output.slots;
+    for_each_row(
+        output.queries,
+        #[inline(always)]
+        |row, rotated_queries| {
+            let (queries, keys_and_values) = qkv.row(row).split_at(rotated_queries.len());
+            let (keys, values) = keys_and_values.split_at(key_pool.width);
+            turn_heads(queries, cos.row(row), sin.row(row), 1.0, rotated_queries);
+            if let Ok(slot) = usize::try_from(slots[row]) {
+                // SAFETY: no other token has this slot.
+                unsafe {
+                    turn_heads(keys, cos.row(row), sin.row(row), 1.0, key_pool.part_mut(slot, 0, keys.len()));
+                    value_pool.part_mut(slot, 0, values.len()).copy_from_slice(values);
                 }
             }
         },
     );
-    turned
 }

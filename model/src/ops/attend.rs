@@ -137,6 +137,10 @@ impl Attend<'_> {
             step.prepared.get_or_init(|| Attention::new(&step.tables.segments(), step.window, group, placement));
 
         let padding = step.tables.decode_tiles.iter().filter(|tile| tile.key_count == 0).count() as i64;
+        if padding == 0 {
+            write(self.attended, &attention.apply(self.queries, self.key_pool, self.value_pool));
+            return;
+        }
         let real_tokens = self.queries.size()[0] - padding;
         let attended = attention.apply(&self.queries.narrow(0, 0, real_tokens), self.key_pool, self.value_pool);
         write(&self.attended.narrow(0, 0, real_tokens), &attended);

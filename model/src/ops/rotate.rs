@@ -81,21 +81,13 @@ pub(crate) struct RotateAndStore<'a> {
 }
 
 impl RotateAndStore<'_> {
-    fn run_with(&self, rotate: fn(&RopeTable, &Tensor) -> Tensor) {
+    /// `qkv`, after any norms on its heads.
+    fn normed_qkv(&self) -> Tensor {
+        let Some(norms) = self.head_norms else { return self.qkv.shallow_clone() };
         let heads = self.queries.size()[1];
         let kv_heads = self.key_pool.size()[1];
-        let mut queries_and_keys = self.qkv.narrow(1, 0, heads + kv_heads);
-        if let Some(norms) = self.head_norms {
-            queries_and_keys = norms.apply(&queries_and_keys, heads);
-        }
-        let rotated = rotate(self.rope, &queries_and_keys);
-        write(self.queries, &rotated.narrow(1, 0, heads));
-
-        let slots = self.write_slots.narrow(0, 0, self.real_tokens).to_kind(Kind::Int64);
-        let keys = rotated.narrow(1, heads, kv_heads).narrow(0, 0, self.real_tokens);
-        let values = self.qkv.narrow(1, heads + kv_heads, kv_heads).narrow(0, 0, self.real_tokens);
-        let _ = self.key_pool.shallow_clone().index_copy_(0, &slots, &keys);
-        let _ = self.value_pool.shallow_clone().index_copy_(0, &slots, &values);
+        let queries_and_keys = norms.apply(&self.qkv.narrow(1, 0, heads + kv_heads), heads);
+        Tensor::cat(&[queries_and_keys, self.qkv.narrow(1, heads + kv_heads, kv_heads)], 1)
     }
 }
 
@@ -113,11 +105,26 @@ impl Operation for RotateAndStore<'_> {
     }
 
     fn run_twin(&self) {
-        self.run_with(RopeTable::rotate);
+        let heads = self.queries.size()[1];
+        let kv_heads = self.key_pool.size()[1];
+        let qkv = self.normed_qkv();
+        let rotated = self.rope.rotate(&qkv.narrow(1, 0, heads + kv_heads));
+        write(self.queries, &rotated.narrow(1, 0, heads));
+
+        let slots = self.write_slots.narrow(0, 0, self.real_tokens).to_kind(Kind::Int64);
+        let keys = rotated.narrow(1, heads, kv_heads).narrow(0, 0, self.real_tokens);
+        let values = qkv.narrow(1, heads + kv_heads, kv_heads).narrow(0, 0, self.real_tokens);
+        let _ = self.key_pool.shallow_clone().index_copy_(0, &slots, &keys);
+        let _ = self.value_pool.shallow_clone().index_copy_(0, &slots, &values);
     }
 
     fn run_on_cpu(&self) {
-        self.run_with(RopeTable::rotate_on_cpu);
+        let token_count = self.write_slots.numel();
+        let mut slots = vec![PADDING_SLOT; token_count];
+        self.write_slots.copy_data(&mut slots, token_count);
+        let Self { queries, key_pool, value_pool, .. } = *self;
+        let output = kernel::RotatedHeads { queries, key_pool, value_pool, slots: &slots };
+        kernel::rotate_and_store(&self.normed_qkv(), &self.rope.cos, &self.rope.sin, output);
     }
 
     fn launches(&self) -> Result<Vec<Launch>> {
